@@ -1,0 +1,1 @@
+"""Probabilistic audio-visual speech models."""
