@@ -1,0 +1,125 @@
+"""Opening files and decoding their streams, on the timeline that a player shows."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+import av
+from av.container import InputContainer
+from av.stream import Disposition, Stream
+
+from pyroav.errors import InputError
+from pyroav.media.encoding import ffmpeg_name
+from pyroav.media.output import PathLike
+
+TRUNCATION_SECONDS = 1.0
+# Other formats only estimate their duration, so a shortfall there proves nothing.
+FORMATS_WITH_DURATION = {"matroska", "mov", "flac"}
+
+
+@contextmanager
+def open_input(path: PathLike) -> Iterator[InputContainer]:
+    try:
+        if Path(path).is_dir():
+            raise InputError(f"{path}: is a folder, not a file")
+        if Path(path).stat().st_size == 0:
+            raise InputError(f"{path}: the file is empty")
+        container = av.open(ffmpeg_name(path), metadata_errors="replace")
+    except FileNotFoundError as error:
+        raise InputError(f"{path}: no such file") from error
+    except (av.FFmpegError, OSError) as error:
+        raise InputError(f"{path}: cannot be read as sound or video ({error.strerror})") from error
+    with container:
+        yield container
+
+
+def sound_stream(container: InputContainer) -> av.AudioStream | None:
+    """The track that a player would choose: the default one, or else the first."""
+    return cast(av.AudioStream | None, _preferred(list(container.streams.audio)))
+
+
+def picture_stream(container: InputContainer) -> av.VideoStream | None:
+    moving: list[Stream] = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
+    return cast(av.VideoStream | None, _preferred(moving))
+
+
+def origin(container: InputContainer) -> float:
+    """The timestamp that a player shows as zero."""
+    return max(container.start_time or 0, 0) / av.time_base
+
+
+def is_format(container: InputContainer, names: set[str]) -> bool:
+    return not names.isdisjoint(container.format.name.split(","))
+
+
+class Reader:
+    """Packets and frames of an open file. Damage is skipped, and remembered for `report_damage`."""
+
+    def __init__(self, container: InputContainer) -> None:
+        self.container = container
+        self.origin = origin(container)
+        self.position = 0.0
+        self.damaged_at: float | None = None
+
+    def time(self, packet: av.Packet) -> float | None:
+        stamp = packet.dts if packet.pts is None else packet.pts
+        return None if stamp is None else stamp * float(packet.time_base) - self.origin
+
+    def packets(self) -> Iterator[av.Packet]:
+        """Every stream's packets, in the order of the file."""
+        try:
+            for packet in self.container.demux():
+                if packet.size:
+                    if (time := self.time(packet)) is not None:
+                        self.position = max(self.position, time + (packet.duration or 0) * float(packet.time_base))
+                    yield packet
+        except av.FFmpegError:
+            self._note_damage()
+        stated = (self.container.duration or 0) / av.time_base - self.origin
+        if is_format(self.container, FORMATS_WITH_DURATION) and self.position < stated - TRUNCATION_SECONDS:
+            self._note_damage()
+
+    def packets_from(self, stream: Stream, start: float) -> Iterator[av.Packet]:
+        """A stream's packets from its last key frame at or before `start`. Seeking is inexact in some formats."""
+        own = (packet for packet in self.packets() if packet.stream_index == stream.index)
+        held: list[av.Packet] = []
+        for packet in own:
+            time = self.time(packet)
+            if time is None or time > start:
+                held.append(packet)
+                break
+            if packet.is_keyframe:
+                held.clear()
+            held.append(packet)
+        yield from held
+        yield from own
+
+    def frames(self, stream: av.AudioStream | av.VideoStream, start: float = -float("inf")) -> Iterator[Any]:
+        for packet in self.packets_from(stream, start):
+            yield from self._decode(stream, packet)
+        flush = av.Packet()
+        flush.time_base = stream.time_base  # frames take their time base from the packet
+        yield from self._decode(stream, flush)
+
+    def report_damage(self, path: PathLike, what: str) -> None:
+        if self.damaged_at is not None:
+            message = "%s: the %s is damaged or cut short near %.2f s; using what decodes"
+            logging.getLogger("pyroav").warning(message, path, what, self.damaged_at)
+
+    def _decode(self, stream: av.AudioStream | av.VideoStream, packet: av.Packet) -> list[Any]:
+        try:
+            return stream.decode(packet)
+        except av.FFmpegError:
+            self._note_damage(self.time(packet))
+            return []
+
+    def _note_damage(self, time: float | None = None) -> None:
+        if self.damaged_at is None:
+            self.damaged_at = self.position if time is None else time
+
+
+def _preferred(streams: list[Stream]) -> Stream | None:
+    decodable = [stream for stream in streams if stream.codec_context is not None]
+    return max(decodable, key=lambda stream: bool(stream.disposition & Disposition.default), default=None)

@@ -1,0 +1,116 @@
+"""Mouth crops at the video's own frame times, and their normalisation for lighting."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Float, Float32, Int, UInt8
+
+from pyroav.errors import InputError
+from pyroav.media.front_end import FrontEnd
+from pyroav.media.picture import Picture
+from pyroav.media.tracking import Crop, track_lips
+
+Box = tuple[float, float, float, float]
+MouthChoice = Literal["auto", "whole"] | Box
+
+NEAR_SECONDS = 0.1
+DARK_GREY = 8.0  # added before the logarithm, so that noise in black pixels stays small
+LIGHTING_BLUR = 0.16  # standard deviation, in widths of the lip box
+LEAST_CONTRAST = 0.01
+
+
+@dataclass(eq=False)
+class Mouths:
+    """Grey crops, their times in seconds, and the lip box (x, y, width, height) in displayed source pixels.
+
+    Where no face was found the crop is black and the box is the nearest found one, or zero if there is none.
+    """
+
+    crops: UInt8[np.ndarray, "video_frames rows columns"]
+    times: Float[np.ndarray, " video_frames"]
+    boxes: Float[np.ndarray, "video_frames 4"]
+    found: Bool[np.ndarray, " video_frames"]
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.crops) == len(self.times) == len(self.boxes) == len(self.found):
+            raise InputError("mouths need a time, a box and a found flag for each of at least one crop")
+
+    def __getitem__(self, frames: slice | np.ndarray) -> "Mouths":
+        return Mouths(self.crops[frames], self.times[frames], self.boxes[frames], self.found[frames])
+
+    @property
+    def interval(self) -> float:
+        """The usual time between frames."""
+        return float(np.median(np.diff(self.times))) if len(self.times) > 1 else NEAR_SECONDS
+
+    def nearest(self, times: Float[np.ndarray, " n"]) -> tuple[Int[np.ndarray, " n"], Bool[np.ndarray, " n"]]:
+        """The video frame nearest to each time, and whether it is near enough and shows a mouth."""
+        index = _nearest(self.times, times)
+        return index, self.found[index] & (np.abs(self.times[index] - times) <= max(NEAR_SECONDS, self.interval))
+
+    def normalised(self, lip_box_columns: int) -> Float32[np.ndarray, "video_frames rows columns"]:
+        """Log grey less a wide blur of itself, at unit variance over the clip: lighting goes and shifts stay shifts."""
+        logarithm = np.log(np.arange(256, dtype=np.float32) + DARK_GREY)
+        detail, energy = np.zeros(self.crops.shape, np.float32), 0.0
+        for index in np.flatnonzero(self.found):
+            image = cv2.LUT(self.crops[index], logarithm)
+            detail[index] = image - cv2.GaussianBlur(image, (0, 0), LIGHTING_BLUR * lip_box_columns)
+            energy += cv2.norm(detail[index], cv2.NORM_L2SQR)
+        detail /= max((energy / max(self.found.sum(), 1) / detail[0].size) ** 0.5, LEAST_CONTRAST)
+        return detail
+
+
+def parse_mouth(text: str) -> MouthChoice:
+    """Read the command line's `auto`, `whole` or `X,Y,W,H`."""
+    word = text.strip().lower()
+    if word == "auto":
+        return "auto"
+    return "whole" if word == "whole" else _box(text.split(","), text)
+
+
+def crop_mouths(
+    pictures: Iterable[tuple[float, Picture]], mouth: MouthChoice, front_end: FrontEnd, name: str
+) -> Mouths | None:
+    """Crop every picture as it arrives; None if there are none."""
+    mouth = parse_mouth(mouth) if isinstance(mouth, str) else _box(mouth, mouth)
+    crops = track_lips(pictures, front_end) if mouth == "auto" else _fixed_crops(pictures, mouth, front_end, name)
+    if not (ordered := sorted(crops, key=lambda crop: crop.time)):
+        return None
+    black = np.zeros(front_end.crop_size, np.uint8)
+    times = np.array([crop.time for crop in ordered])
+    found = np.array([crop.box is not None for crop in ordered])
+    boxes = np.array([crop.box or (0, 0, 0, 0) for crop in ordered], float)
+    if found.any():
+        boxes = boxes[found][_nearest(times[found], times)]
+    return Mouths(np.stack([black if crop.pixels is None else crop.pixels for crop in ordered]), times, boxes, found)
+
+
+def _box(values: Iterable[str | float], given: object) -> Box:
+    try:
+        x, y, width, height = (float(value) for value in values)
+    except (TypeError, ValueError):
+        raise InputError(f"mouth must be auto, whole or X,Y,W,H in pixels, not {given!r}") from None
+    if not (x >= 0 and y >= 0 and width > 0 and height > 0 and np.isfinite(x + y + width + height)):
+        raise InputError(f"the mouth box {given!r} needs X and Y of zero or more, and a positive W and H")
+    return x, y, width, height
+
+
+def _fixed_crops(
+    pictures: Iterable[tuple[float, Picture]], mouth: Literal["whole"] | Box, front_end: FrontEnd, name: str
+) -> Iterator[Crop]:
+    rows, columns = front_end.mouth_size
+    for time, picture in pictures:
+        x, y, width, height = box = (0.0, 0.0, *picture.size) if mouth == "whole" else mouth
+        if x + width > picture.size[0] + 0.5 or y + height > picture.size[1] + 0.5:
+            size = "x".join(f"{side:.0f}" for side in picture.size)
+            raise InputError(f"{name}: the mouth box {x:g},{y:g},{width:g},{height:g} lies outside the {size} picture")
+        centre = complex(x + width / 2, y + height / 2)
+        yield Crop(time, picture.sample(centre, width / columns, front_end.crop_size, 1j * height / rows), box)
+
+
+def _nearest(known: Float[np.ndarray, " m"], times: Float[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:
+    # At 25 fps every other frame is a tie. The microsecond settles them all one way, whatever the rounding.
+    return np.searchsorted((known[:-1] + known[1:]) / 2 + 1e-6, times)

@@ -1,0 +1,110 @@
+"""One grey video frame as a viewer sees it, sampled at a cost that does not grow with its size.
+
+Points are complex numbers x + iy in displayed pixels, with pixel (0, 0) covering the unit square.
+Multiplying by a complex step then scales and rotates at once.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import av
+import cv2
+import numpy as np
+from jaxtyping import UInt8
+
+from pyroav.media.decoding import Reader
+
+Axes = tuple[complex, complex]  # where one step along a stored row, and one down a stored column, go on the display
+UPRIGHT: Axes = (1, 1j)
+PLANAR_LUMA_FORMATS = ("yuv", "nv12", "nv21", "gray")
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A stored luma plane, how it is turned for display, and its values for black and white."""
+
+    luma: np.ndarray
+    axes: Axes = UPRIGHT
+    black: float = 0
+    white: float = 255
+
+    @property
+    def size(self) -> tuple[float, float]:
+        """Displayed width and height."""
+        diagonal = self.axes[0] * self.luma.shape[1] + self.axes[1] * self.luma.shape[0]
+        return abs(diagonal.real), abs(diagonal.imag)
+
+    def sample(
+        self, centre: complex, across: complex, shape: tuple[int, int], down: complex | None = None, taps: int = 8
+    ) -> UInt8[np.ndarray, "rows columns"]:
+        """A patch whose pixels are `across` apart (and `down`, if not square), each the mean of the area it covers.
+
+        That mean is taken over at most `taps` points a side. Edges are replicated outside the picture.
+        """
+        down = across * 1j if down is None else down
+        rows, columns = shape
+        taps_across, taps_down = (min(max(round(abs(step)), 1), taps) for step in (across, down))
+        middle = complex(self.luma.shape[1] - 1, self.luma.shape[0] - 1) / 2
+        right, below = self._stored(across / taps_across), self._stored(down / taps_down)
+        corner = middle + self._stored(centre - complex(*self.size) / 2)
+        corner -= right * (columns * taps_across - 1) / 2 + below * (rows * taps_down - 1) / 2
+        patch = warp(self.luma, corner, right, below, (rows * taps_down, columns * taps_across))
+        patch = cv2.resize(patch, (columns, rows), interpolation=cv2.INTER_AREA)
+        gain = 255 / (self.white - self.black)
+        return cv2.addWeighted(patch, gain, patch, 0, -gain * self.black, dtype=cv2.CV_8U)
+
+    def overview(self, longest_side: int) -> tuple[UInt8[np.ndarray, "rows columns"], float]:
+        """The whole picture, reduced to fit, and the displayed pixels that one of its pixels spans."""
+        width, height = self.size
+        step = max(max(width, height) / longest_side, 1)
+        shape = math.ceil(height / step), math.ceil(width / step)
+        return self.sample(complex(shape[1], shape[0]) * step / 2, step, shape, taps=3), step
+
+    def _stored(self, step: complex) -> complex:
+        """A displayed vector in stored pixels. The two axes are at right angles, so each is a projection."""
+        return complex((step / self.axes[0]).real, (step / self.axes[1]).real)
+
+
+def warp(image: np.ndarray, corner: complex, right: complex, below: complex, shape: tuple[int, int]) -> np.ndarray:
+    """Bilinear samples of `image` at the indices corner + column * right + row * below."""
+    matrix = np.array([[right.real, below.real, corner.real], [right.imag, below.imag, corner.imag]])
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return cv2.warpAffine(image, matrix, shape[::-1], flags=flags, borderMode=cv2.BORDER_REPLICATE)
+
+
+def read_pictures(reader: Reader, stream: av.VideoStream, start: float, end: float) -> Iterator[tuple[float, Picture]]:
+    """The frames between two times, one at a time."""
+    stream.thread_type = "AUTO"
+    interval = 1 / float(stream.guessed_rate or 25)  # for raw streams, which have no timestamps
+    time, axes = -interval, None
+    for frame in reader.frames(stream, start):
+        time = time + interval if frame.time is None else frame.time - reader.origin
+        axes = axes or _display_axes(frame, float(stream.sample_aspect_ratio or 1))
+        if time > end:
+            return
+        if time >= start:
+            yield time, _picture(frame, axes)
+
+
+def _display_axes(frame: av.VideoFrame, pixel_aspect: float) -> Axes:
+    """From the display matrix, which unlike `frame.rotation` also shows mirroring. Rounded to quarter turns."""
+    if (side_data := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return pixel_aspect, 1j
+    a, b, _, c, d = np.frombuffer(bytes(side_data), np.int32)[:5].tolist()
+    if abs(a) >= abs(b):
+        return math.copysign(pixel_aspect, a), math.copysign(1, d) * 1j
+    return math.copysign(pixel_aspect, b) * 1j, math.copysign(1, c)
+
+
+def _picture(frame: av.VideoFrame, axes: Axes) -> Picture:
+    """A view of the decoder's own luma plane where it has one: converting a large frame costs as much as decoding."""
+    name, bits = frame.format.name, frame.format.components[0].bits
+    if not name.startswith(PLANAR_LUMA_FORMATS) or frame.format.is_big_endian or bits > 16:
+        return Picture(cv2.cvtColor(frame.to_ndarray(format="rgb24"), cv2.COLOR_RGB2GRAY), axes)
+    plane = frame.planes[0]
+    values = np.frombuffer(memoryview(plane), np.uint8 if bits <= 8 else np.uint16)  # type: ignore[arg-type]
+    luma = values.reshape(frame.height, -1)[:, : frame.width]
+    if name.startswith(("yuvj", "gray")) or frame.color_range == av.video.reformatter.ColorRange.JPEG:
+        return Picture(luma, axes, 0, 2**bits - 1)
+    return Picture(luma, axes, 16 * 2 ** (bits - 8), 235 * 2 ** (bits - 8))

@@ -1,0 +1,154 @@
+"""Steady lip crops from a stream of pictures, in one pass.
+
+The template says precisely how the face moves but not where its lips are. The detector says where they are, to
+within several pixels. So crops move with the template, at the average offset and size that the detector reports over
+many seconds, before and after. Until those reports are in, a frame waits as a small patch around its mouth.
+"""
+
+import cmath
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.ndimage import median_filter
+
+from pyroav.media.faces import Detector, Face
+from pyroav.media.front_end import FrontEnd
+from pyroav.media.picture import Picture
+from pyroav.media.template import Template
+
+LIPS_OFFSET = 0.315j  # face widths from the centre of the face
+LIP_BOX_WIDTH = 0.515  # face widths
+
+MEASURE_SECONDS = 0.4
+EAGER_MEASUREMENTS = 16  # a new face is measured on every other frame at first, since a clip may be short
+SEARCH_SECONDS = 0.3  # while there is no face
+RIVAL_SECONDS = 3.0  # while there is one, for a larger
+RIVAL_RATIO = 1.3
+UNCONFIRMED_SECONDS = 4.0
+AVERAGING_SECONDS = 20.0
+SMOOTHING_FRAMES = 9
+PATCH_ZOOM = 2
+PATCH_EXTENT = 1.4
+
+
+class Crop(NamedTuple):
+    """One frame's result. `pixels` and `box` are None where no face was found."""
+
+    time: float
+    pixels: np.ndarray | None = None
+    box: tuple[float, float, float, float] | None = None
+
+
+class _Waiting(NamedTuple):
+    time: float
+    pose: Face
+    patch: np.ndarray
+    patch_centre: complex
+    patch_step: float
+
+
+def track_lips(pictures: Iterable[tuple[float, Picture]], front_end: FrontEnd) -> Iterator[Crop]:
+    """One crop for each picture, though not in order of time."""
+    detector = Detector()
+    track, searched, was_seen = None, -np.inf, False
+    for time, picture in pictures:
+        seen = track is not None and track.follow(time, picture)
+        just_lost = was_seen and not seen
+        if just_lost or abs(time - searched) >= (RIVAL_SECONDS if seen else SEARCH_SECONDS):
+            searched = time
+            if face := detector.search(picture, RIVAL_RATIO * abs(track.face.axis) if track and seen else 0):
+                seen = True
+                if not (track and just_lost and track.resume(time, picture, face)):
+                    if track:
+                        yield from track.release()
+                    track = _Track(time, picture, face, detector, front_end)
+        was_seen = seen
+        if track and seen:
+            yield from track.keep(time, picture)
+        else:
+            yield Crop(time)
+    if track:
+        yield from track.release()
+
+
+class _Track:
+    """One face, for as long as one template follows it. `pose` is in the template's own, arbitrary, framing."""
+
+    def __init__(self, time: float, picture: Picture, face: Face, detector: Detector, front_end: FrontEnd) -> None:
+        self.detector, self.front_end = detector, front_end
+        self.template, self.pose = Template(picture, face), face
+        self.reports = [(time, 0.0, 0.0, 1.0, 0.0)]  # time; the face's x, y and width relative to the pose; tilt
+        self.offset, self.width = 0j, 1.0
+        self.measured, self.frames = time, 0
+        self.waiting: deque[_Waiting] = deque()
+
+    @property
+    def face(self) -> Face:
+        """The best estimate so far of the box that the detector would draw."""
+        return Face(self.pose.at(self.offset), self.pose.axis * self.width)
+
+    def follow(self, time: float, picture: Picture) -> bool:
+        if (pose := self.template.follow(picture, self.pose)) is None:
+            return False
+        self.pose, self.frames = pose, self.frames + 1
+        eager = self.frames <= 2 * EAGER_MEASUREMENTS and self.frames % 2 == 0
+        if eager or abs(time - self.measured) >= MEASURE_SECONDS:
+            self.measured = time
+            if face := self.detector.measure(picture, self.face):
+                offset = (face.centre - pose.centre) / pose.axis
+                self.reports.append(
+                    (time, offset.real, offset.imag, abs(face.axis / pose.axis), cmath.phase(pose.axis))
+                )
+                _, x, y, self.width, _ = np.median(self.reports[-25:], axis=0).tolist()
+                self.offset = complex(x, y)
+                self.template.refresh(picture, pose)
+        return time - self.reports[-1][0] < UNCONFIRMED_SECONDS
+
+    def resume(self, time: float, picture: Picture, face: Face) -> bool:
+        """Carry on after a jump beyond the template's reach, if `face` looks like the same face."""
+        axis = face.axis / self.width
+        self.pose = Face(face.centre - axis * self.offset, axis)
+        return self.follow(time, picture)
+
+    def keep(self, time: float, picture: Picture) -> Iterator[Crop]:
+        """Hold this frame's mouth, and release the frames that have waited long enough."""
+        rows, columns = (round(side * PATCH_ZOOM * PATCH_EXTENT) for side in self.front_end.crop_size)
+        centre, step = self.face.at(LIPS_OFFSET), abs(self._crop_step(self.face.axis)) / PATCH_ZOOM
+        self.waiting.append(_Waiting(time, self.pose, picture.sample(centre, step, (rows, columns)), centre, step))
+        if time - self.waiting[0].time > 2 * AVERAGING_SECONDS:
+            yield from self.release(len(self.waiting) // 2)
+
+    def release(self, count: int | None = None) -> Iterator[Crop]:
+        if not self.waiting:
+            return
+        times = np.array([frame.time for frame in self.waiting])
+        axes = np.array([frame.pose.axis for frame in self.waiting])
+        # A median takes out the noise in scale and tilt, and leaves the step at a cut where it is.
+        axes = median_filter(axes.real, SMOOTHING_FRAMES) + 1j * median_filter(axes.imag, SMOOTHING_FRAMES)
+        rows, columns = self.front_end.mouth_size
+        for axis, (x, y, width, tilt) in list(zip(axes.tolist(), self._averages(times).tolist(), strict=True))[:count]:
+            frame = self.waiting.popleft()
+            face = Face(frame.pose.centre + axis * complex(x, y), axis * width * cmath.rect(1, -tilt))
+            lips, step = face.at(LIPS_OFFSET * cmath.rect(1, tilt)), self._crop_step(face.axis)
+            patch = Picture(frame.patch)
+            in_patch = complex(*patch.size) / 2 + (lips - frame.patch_centre) / frame.patch_step
+            pixels = patch.sample(in_patch, step / frame.patch_step, self.front_end.crop_size)
+            size = complex(columns, rows) * abs(step)
+            corner = lips - size / 2
+            yield Crop(frame.time, pixels, (corner.real, corner.imag, size.real, size.imag))
+
+    def _crop_step(self, axis: complex) -> complex:
+        return axis * LIP_BOX_WIDTH / self.front_end.mouth_size[1]
+
+    def _averages(self, times: np.ndarray) -> np.ndarray:
+        """The detector's reports averaged around each time, without the highest and lowest quarter."""
+        reports = np.array(self.reports)
+        knots = np.linspace(times.min(), times.max(), 9)
+        averages = []
+        for knot in knots:
+            distance = np.abs(reports[:, 0] - knot)
+            near = np.sort(reports[distance <= distance.min() + AVERAGING_SECONDS, 1:], axis=0)
+            averages.append(near[len(near) // 4 : len(near) - len(near) // 4].mean(0))
+        return np.stack([np.interp(times, knots, column) for column in np.transpose(averages)], axis=1)
