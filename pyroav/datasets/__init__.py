@@ -3,9 +3,12 @@
 from pyroav.datasets.grid import find_clips, read_words
 from pyroav.datasets.labels import Label, covered, format_labels, read_labels
 from pyroav.datasets.mixing import mix, si_sdr, snr
+from pyroav.datasets.talker import SyntheticTalker, Utterance
 
 __all__ = [
     "Label",
+    "SyntheticTalker",
+    "Utterance",
     "covered",
     "find_clips",
     "format_labels",
