@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, cast
 
@@ -100,7 +101,7 @@ class Reader:
         for packet in self.packets_from(stream, start):
             yield from self._decode(stream, packet)
         flush = av.Packet()
-        flush.time_base = stream.time_base  # frames take their time base from the packet
+        flush.time_base = cast(Fraction, stream.time_base)  # frames take their time base from the packet
         yield from self._decode(stream, flush)
 
     def report_damage(self, path: PathLike, what: str) -> None:

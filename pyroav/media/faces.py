@@ -9,11 +9,15 @@ from cv2.data import haarcascades
 
 from pyroav.media.picture import Picture
 
+SIZE_RATIO = 1.15
 OVERVIEW_SIDE = 400
 SMALLEST_FACE = 24  # pixels of the overview
-# The cascade's boxes grow as the image coarsens, so a face is always measured at this size.
-MEASURED_FACE = 48
-MEASURED_WINDOW = 80
+# The cascade fires on one face at sizes from 0.6 to 1.6 of their mean. A measurement has to see that whole range, or
+# it leans towards the size that was expected; and always at one resolution, since the boxes grow as the image coarsens.
+MEASURED_FACE = 70
+MEASURED_WINDOW = 124
+SMALLEST_HIT = 42
+LEAST_HITS = 4
 
 
 class Face(NamedTuple):
@@ -33,22 +37,27 @@ class Detector:
     def search(self, picture: Picture, wider_than: float = 0) -> Face | None:
         """The largest face in the picture that a closer look confirms."""
         overview, step = picture.overview(OVERVIEW_SIDE)
-        for centre, width in self._detect(overview, max(SMALLEST_FACE, round(wider_than / step)), 1.2):
-            face = self.measure(picture, Face(centre * step, width * step))
+        centres, widths = self._detect(overview, max(SMALLEST_FACE, round(wider_than / step)), neighbours=3)
+        for index in np.argsort(-widths, kind="stable"):
+            face = self.measure(picture, Face(complex(centres[index] * step), float(widths[index] * step)))
             if face and abs(face.axis) > wider_than:
                 return face
         return None
 
     def measure(self, picture: Picture, expected: Face) -> Face | None:
-        """The face that is about where and as large as `expected`, if there is one."""
+        """The face that is about where and as large as `expected`, if there is one: the mean of every hit on it."""
         step = expected.axis / MEASURED_FACE
         window = picture.sample(expected.centre, step, (MEASURED_WINDOW, MEASURED_WINDOW), taps=3)
-        for centre, width in self._detect(window, round(0.7 * MEASURED_FACE), 1.1):
-            return Face(expected.centre + (centre - MEASURED_WINDOW * (0.5 + 0.5j)) * step, width * step)
-        return None
+        centres, widths = self._detect(window, SMALLEST_HIT, neighbours=0)
+        offsets = centres - MEASURED_WINDOW * (0.5 + 0.5j)
+        near = np.abs(offsets) < 0.3 * MEASURED_FACE
+        if near.sum() < LEAST_HITS:
+            return None
+        width = float(np.exp(np.log(widths[near]).mean()))
+        return Face(expected.centre + complex(offsets[near].mean()) * step, width * step)
 
-    def _detect(self, image: np.ndarray, smallest: int, size_ratio: float) -> list[tuple[complex, float]]:
-        """Centres and widths, largest first."""
-        boxes = self._cascade.detectMultiScale(image, size_ratio, minNeighbors=3, minSize=(smallest, smallest))
-        ordered = sorted(((int(w), int(x), int(y)) for x, y, w, _ in boxes), reverse=True)
-        return [(complex(x + width / 2, y + width / 2), width) for width, x, y in ordered]
+    def _detect(self, image: np.ndarray, smallest: int, neighbours: int) -> tuple[np.ndarray, np.ndarray]:
+        """Centres and widths."""
+        boxes = self._cascade.detectMultiScale(image, SIZE_RATIO, neighbours, minSize=(smallest, smallest))
+        x, y, width, _ = np.reshape(sorted(map(list, boxes)), (-1, 4)).T  # OpenCV's threads report in any order
+        return x + 1j * y + width * (0.5 + 0.5j), width

@@ -103,7 +103,7 @@ def _picture(frame: av.VideoFrame, axes: Axes) -> Picture:
     if not name.startswith(PLANAR_LUMA_FORMATS) or frame.format.is_big_endian or bits > 16:
         return Picture(cv2.cvtColor(frame.to_ndarray(format="rgb24"), cv2.COLOR_RGB2GRAY), axes)
     plane = frame.planes[0]
-    values = np.frombuffer(memoryview(plane), np.uint8 if bits <= 8 else np.uint16)  # type: ignore[arg-type]
+    values = np.frombuffer(memoryview(plane), np.uint8 if bits <= 8 else np.uint16)
     luma = values.reshape(frame.height, -1)[:, : frame.width]
     if name.startswith(("yuvj", "gray")) or frame.color_range == av.video.reformatter.ColorRange.JPEG:
         return Picture(luma, axes, 0, 2**bits - 1)

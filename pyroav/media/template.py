@@ -6,12 +6,14 @@ import numpy as np
 from pyroav.media.faces import Face
 from pyroav.media.picture import Picture, warp
 
-PIXELS_PER_FACE = 48
+PIXELS_PER_FACE = 43
 SHAPE = (20, 32)
 CENTRE = -0.03j  # face widths from the centre of the face
-REACH = 17  # template pixels that the face may jump between two frames: a third of its width
+REACH = 17  # template pixels that the face may jump between two frames: 0.4 of its width
+LARGEST_ZOOM = 0.35  # the change of scale or tilt between two frames
 LEAST_CORRELATION = 0.65
-ITERATIONS = 3
+MOST_ITERATIONS = 12
+SETTLED_PIXELS = 0.03
 LEARNING_RATE = 0.2
 
 
@@ -34,7 +36,7 @@ class Template:
         *_, (column, row) = cv2.minMaxLoc(cv2.matchTemplate(window, self._image, cv2.TM_CCOEFF_NORMED))
         shift, zoom = complex(column - REACH, row - REACH), 1 + 0j
         half = complex(SHAPE[1] - 1, SHAPE[0] - 1) / 2
-        for _ in range(ITERATIONS):
+        for _ in range(MOST_ITERATIONS):
             corner = half + REACH * (1 + 1j) + shift - zoom * half
             patch = warp(window, corner, zoom, zoom * 1j, SHAPE).ravel()
             contrast, right, down, growth, turn = (self._solver @ patch).tolist()
@@ -42,8 +44,10 @@ class Template:
                 return None
             zoom /= 1 + complex(growth, turn) / contrast
             shift -= zoom * complex(right, down) / contrast
+            if abs(complex(right, down)) + abs(complex(growth, turn) * half) < SETTLED_PIXELS * contrast:
+                break
         patch = patch - self._shading @ (self._shading.T @ patch)
-        if abs(zoom - 1) > 0.25 or patch @ self._pattern < LEAST_CORRELATION * np.linalg.norm(patch):
+        if abs(zoom - 1) > LARGEST_ZOOM or patch @ self._pattern < LEAST_CORRELATION * np.linalg.norm(patch):
             return None
         axis = last.axis * zoom
         return Face(last.at(CENTRE + shift / PIXELS_PER_FACE) - axis * CENTRE, axis)

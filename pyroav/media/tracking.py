@@ -18,10 +18,10 @@ from pyroav.media.front_end import FrontEnd
 from pyroav.media.picture import Picture
 from pyroav.media.template import Template
 
-LIPS_OFFSET = 0.315j  # face widths from the centre of the face
-LIP_BOX_WIDTH = 0.515  # face widths
+LIPS_OFFSET = 0.35j  # face widths from the centre of the face
+LIP_BOX_WIDTH = 0.58  # face widths
 
-MEASURE_SECONDS = 0.4
+MEASURE_SECONDS = 0.45
 EAGER_MEASUREMENTS = 16  # a new face is measured on every other frame at first, since a clip may be short
 SEARCH_SECONDS = 0.3  # while there is no face
 RIVAL_SECONDS = 3.0  # while there is one, for a larger
@@ -131,7 +131,7 @@ class _Track:
         for axis, (x, y, width, tilt) in list(zip(axes.tolist(), self._averages(times).tolist(), strict=True))[:count]:
             frame = self.waiting.popleft()
             face = Face(frame.pose.centre + axis * complex(x, y), axis * width * cmath.rect(1, -tilt))
-            lips, step = face.at(LIPS_OFFSET * cmath.rect(1, tilt)), self._crop_step(face.axis)
+            lips, step = face.at(LIPS_OFFSET), self._crop_step(face.axis)
             patch = Picture(frame.patch)
             in_patch = complex(*patch.size) / 2 + (lips - frame.patch_centre) / frame.patch_step
             pixels = patch.sample(in_patch, step / frame.patch_step, self.front_end.crop_size)
@@ -143,12 +143,13 @@ class _Track:
         return axis * LIP_BOX_WIDTH / self.front_end.mouth_size[1]
 
     def _averages(self, times: np.ndarray) -> np.ndarray:
-        """The detector's reports averaged around each time, without the highest and lowest quarter."""
+        """The detector's reports averaged around each time, without the highest and lowest tenth."""
         reports = np.array(self.reports)
         knots = np.linspace(times.min(), times.max(), 9)
         averages = []
         for knot in knots:
             distance = np.abs(reports[:, 0] - knot)
-            near = np.sort(reports[distance <= distance.min() + AVERAGING_SECONDS, 1:], axis=0)
-            averages.append(near[len(near) // 4 : len(near) - len(near) // 4].mean(0))
+            near = reports[distance <= distance.min() + AVERAGING_SECONDS]
+            evenly = np.linspace(near[0, 0], near[-1, 0], 200)  # so that the eager start counts no more than the rest
+            averages.append([np.sort(np.interp(evenly, near[:, 0], column))[20:-20].mean() for column in near.T[1:]])
         return np.stack([np.interp(times, knots, column) for column in np.transpose(averages)], axis=1)
