@@ -47,6 +47,7 @@ VIDEO_SUFFIXES = tuple(VIDEO_FORMATS)
 
 LOSSLESS_SAMPLE_FORMATS = {"pcm_f32le": "flt", "flac": "s32", "pcm_s24be": "s32"}
 MAX_CHANNELS = {"libmp3lame": 2, "mp2": 2, "aac": 8, "libopus": 8, "flac": 8}
+LAYOUTS = {3: "3.0", 4: "quad"}  # FFmpeg's own choices for these counts are ones that Opus lacks
 LOSSLESS_PEAK = 1.0
 LOSSY_PEAK = 0.89  # a lossy codec's output overshoots its input
 BITS_PER_CHANNEL = 96_000
@@ -93,7 +94,8 @@ def add_sound(
     if rate not in rates:
         allowed = min((other for other in rates if other > rate), default=max(rates))
         samples, rate = soxr.resample(samples.T, rate, allowed).T, allowed
-    layout = "quad" if (codec, channels) == ("libopus", 4) else f"{channels}c"
+    layout = LAYOUTS.get(channels, f"{channels}c")
+    container.container_options["movie_timescale"] = str(rate)  # or MP4 rounds the sound's start and length to 1 ms
     stream = cast(av.AudioStream, container.add_stream(codec, rate=rate, layout=layout))
     if codec in LOSSLESS_SAMPLE_FORMATS:
         stream.format = av.AudioFormat(LOSSLESS_SAMPLE_FORMATS[codec])

@@ -18,6 +18,8 @@ MEASURED_FACE = 70
 MEASURED_WINDOW = 124
 SMALLEST_HIT = 42
 LEAST_HITS = 4
+MEASURED_CONTRAST = 35.0  # standard deviation of the face's greys
+LEAST_CONTRAST = 3.0
 
 
 class Face(NamedTuple):
@@ -37,6 +39,7 @@ class Detector:
     def search(self, picture: Picture, wider_than: float = 0) -> Face | None:
         """The largest face in the picture that a closer look confirms."""
         overview, step = picture.overview(OVERVIEW_SIDE)
+        overview = cv2.createCLAHE(4.0, (4, 4)).apply(overview)  # the cascade skips windows of low contrast
         centres, widths = self._detect(overview, max(SMALLEST_FACE, round(wider_than / step)), neighbours=3)
         for index in np.argsort(-widths, kind="stable"):
             face = self.measure(picture, Face(complex(centres[index] * step), float(widths[index] * step)))
@@ -48,6 +51,10 @@ class Detector:
         """The face that is about where and as large as `expected`, if there is one: the mean of every hit on it."""
         step = expected.axis / MEASURED_FACE
         window = picture.sample(expected.centre, step, (MEASURED_WINDOW, MEASURED_WINDOW), taps=3)
+        border = (MEASURED_WINDOW - MEASURED_FACE) // 2
+        middle = window[border:-border, border:-border]
+        gain = MEASURED_CONTRAST / max(float(middle.std()), LEAST_CONTRAST)
+        window = cv2.addWeighted(window, gain, window, 0, 128 - gain * float(middle.mean()))
         centres, widths = self._detect(window, SMALLEST_HIT, neighbours=0)
         offsets = centres - MEASURED_WINDOW * (0.5 + 0.5j)
         near = np.abs(offsets) < 0.3 * MEASURED_FACE

@@ -35,6 +35,11 @@ class Picture:
         diagonal = self.axes[0] * self.luma.shape[1] + self.axes[1] * self.luma.shape[0]
         return abs(diagonal.real), abs(diagonal.imag)
 
+    @property
+    def is_turned(self) -> bool:
+        """Whether it is rotated or mirrored for display."""
+        return self.axes[0].real <= 0 or self.axes[1].imag <= 0
+
     def sample(
         self, centre: complex, across: complex, shape: tuple[int, int], down: complex | None = None, taps: int = 8
     ) -> UInt8[np.ndarray, "rows columns"]:

@@ -2,12 +2,15 @@
 
 import heapq
 import io
+import itertools
 import logging
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import cast
 
 import av
+import numpy as np
 from av.container import OutputContainer
 from av.stream import Disposition, Stream
 
@@ -15,12 +18,13 @@ from pyroav.errors import InputError
 from pyroav.media.decoding import Reader, open_input, picture_stream, sound_stream
 from pyroav.media.encoding import VIDEO_SUFFIXES, add_sound, format_of, open_output, packet_time
 from pyroav.media.output import PathLike, check_output
+from pyroav.media.picture import read_pictures
 from pyroav.media.recording import Recording
 from pyroav.media.sound import Sound
 
 # These muxers accept any codec, and write the ones not listed so that nothing can read them back.
 MPEG_CODECS = {
-    "mpeg": {"mpeg1video", "mpeg2video", "h264", "mp2", "mp3", "ac3"},
+    "mpeg": {"mpeg1video", "mpeg2video", "mp2", "mp3", "ac3"},
     "mpegts": {"mpeg1video", "mpeg2video", "mpeg4", "h264", "hevc", "mp2", "mp3", "aac", "ac3", "eac3", "dvb_subtitle"},
 }
 
@@ -35,6 +39,10 @@ def check_picture_output(source: PathLike, path: PathLike) -> None:
             advice = "sound alone, such as .wav" if not _holds("any.mkv", picture) else ".mkv"
             codec = picture.codec_context.codec.canonical_name
             raise InputError(f"{path}: {Path(path).suffix} cannot hold the {codec} picture of {source}; write {advice}")
+        if format_of(path).muxer in MPEG_CODECS:
+            for _, first in itertools.islice(read_pictures(Reader(container), picture, -math.inf, math.inf), 1):
+                if first.is_turned:
+                    raise InputError(f"{path}: {Path(path).suffix} cannot hold the rotation of {source}; write .mkv")
 
 
 def save_with_picture(recording: Recording, sound: Sound, path: PathLike) -> None:
@@ -47,45 +55,67 @@ def save_with_picture(recording: Recording, sound: Sound, path: PathLike) -> Non
         raise InputError(f"{recording.name}: was not read from a file, so it has no picture to copy into {path}")
     check_picture_output(recording.source, path)
     start, end = (recording.start, recording.start + sound.duration) if recording.is_excerpt else (-math.inf, math.inf)
-    zero = recording.start if recording.is_excerpt else 0.0
-    with (
-        open_input(recording.source) as source,
-        open_input(recording.source) as second_view,
-        open_output(path, VIDEO_SUFFIXES) as output,
-    ):
-        picture, replaced = picture_stream(source), sound_stream(source)
+    with open_input(recording.source) as source, open_output(path, VIDEO_SUFFIXES) as output:
+        picture, replaced = cast(Stream, picture_stream(source)), sound_stream(source)
+        zero = _last_frame_time(recording.source, picture.index, start) if recording.is_excerpt else 0.0
         output.metadata.update(source.metadata)
-        copies = {}
+        picture_copy = _add_copy(output, picture)
         # The new sound is the first track of its kind, so that every player chooses it.
-        if picture is not None:
-            copies[picture.index] = _add_copy(output, picture)
         track, sound_packets = add_sound(output, path, sound.samples, sound.rate, recording.start - zero)
         track.disposition = Disposition.default
         if replaced is not None:
             track.metadata.update(_labels(replaced))
         others = [stream for stream in source.streams if stream is not picture and stream is not replaced]
-        copies |= _add_others(output, others, path)
+        copies = _add_others(output, others, path)
         output.start_encoding()
 
-        reader, other_reader = Reader(source), Reader(second_view)
+        reader = Reader(source)
         other_packets = (
             packet
-            for packet in (other_reader.packets() if len(copies) > 1 else ())
-            if packet.stream_index in copies and not (picture and packet.stream_index == picture.index)
-            if (time := other_reader.time(packet)) is None or start <= time < end
+            for packet in (reader.packets() if copies else ())
+            if packet.stream_index in copies and ((time := reader.time(packet)) is None or start <= time < end)
         )
-        picture_packets = _picture_packets(reader, picture, start, end) if picture else iter(())
-        moved = (_moved(packets, copies, reader.origin + zero) for packets in (picture_packets, other_packets))
+        picture_packets = _picture_packets(recording.source, picture.index, start, end)
+        moved = (
+            _moved(picture_packets, {picture.index: picture_copy}, reader.origin + zero),
+            _moved(other_packets, copies, reader.origin + zero),
+        )
         for packet in heapq.merge(*moved, sound_packets, key=packet_time):
             output.mux(packet)
 
 
-def _picture_packets(reader: Reader, picture: Stream, start: float, end: float) -> Iterator[av.Packet]:
-    """Up to the first packet decoded after `end`: no frame shown earlier can depend on it."""
-    for packet in reader.packets_from(picture, start):
-        if packet_time(packet) - reader.origin >= end:
-            return
+def _packets_between(source: Path, index: int, start: float, end: float) -> Iterator[tuple[av.Packet, float | None]]:
+    """Packets and their times, until the first that is decoded after `end`: no earlier frame can depend on it."""
+    with open_input(source) as container:
+        reader = Reader(container)
+        for packet in reader.packets_from(container.streams[index], start):
+            if packet_time(packet) - reader.origin > end:
+                return
+            yield packet, reader.time(packet)
+
+
+def _last_frame_time(source: Path, index: int, time: float) -> float:
+    """When the frame on show at `time` began. FFmpeg plays an MP4 that starts between two frames out of sync."""
+    times = (shown for _, shown in _packets_between(source, index, time, time))
+    return max((shown for shown in times if shown is not None and shown <= time + 1e-6), default=time)
+
+
+def _picture_packets(source: Path, index: int, start: float, end: float) -> Iterator[av.Packet]:
+    stamps = _decoding_stamps([(packet.pts, packet.dts) for packet, _ in _packets_between(source, index, start, end)])
+    for (packet, _), decoded in zip(_packets_between(source, index, start, end), stamps, strict=True):
+        packet.dts = decoded
         yield packet
+
+
+def _decoding_stamps(stamps: list[tuple[int | None, int | None]]) -> list[int | None]:
+    """Matroska omits some and iPhones put some after the frame is shown. Muxers refuse that, so they are rebuilt."""
+    shown = [pts for pts, _ in stamps if pts is not None]
+    if len(shown) < len(stamps) or all(pts is not None and dts is not None and dts <= pts for pts, dts in stamps):
+        return [dts for _, dts in stamps]
+    ordered = np.sort(shown)
+    delay = int((np.arange(len(shown)) - np.searchsorted(ordered, shown)).max())
+    interval = max((ordered[-1] - ordered[0]) // len(shown), 1)
+    return np.concatenate([ordered[0] - interval * np.arange(delay, 0, -1), ordered])[: len(shown)].tolist()
 
 
 def _moved(packets: Iterator[av.Packet], copies: dict[int, Stream], seconds: float) -> Iterator[av.Packet]:

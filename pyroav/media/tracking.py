@@ -126,7 +126,8 @@ class _Track:
         times = np.array([frame.time for frame in self.waiting])
         axes = np.array([frame.pose.axis for frame in self.waiting])
         # A median takes out the noise in scale and tilt, and leaves the step at a cut where it is.
-        axes = median_filter(axes.real, SMOOTHING_FRAMES) + 1j * median_filter(axes.imag, SMOOTHING_FRAMES)
+        real, imaginary = (median_filter(part, SMOOTHING_FRAMES, mode="nearest") for part in (axes.real, axes.imag))
+        axes = real + 1j * imaginary
         rows, columns = self.front_end.mouth_size
         for axis, (x, y, width, tilt) in list(zip(axes.tolist(), self._averages(times).tolist(), strict=True))[:count]:
             frame = self.waiting.popleft()
