@@ -15,6 +15,7 @@ LEAST_CORRELATION = 0.65
 MOST_ITERATIONS = 12
 SETTLED_PIXELS = 0.03
 LEARNING_RATE = 0.2
+FIRST_LOOK_SHARE = 0.1  # without it the template creeps over the face, by about 1% a minute
 
 
 class Template:
@@ -24,11 +25,13 @@ class Template:
     """
 
     def __init__(self, picture: Picture, face: Face) -> None:
-        self._learn(self._view(picture, face, 0))
+        self._first = self._view(picture, face, 0)
+        self._learn(self._first)
 
     def refresh(self, picture: Picture, face: Face) -> None:
         """Blend in the present look, so that a first frame's blink fades and slow turns are followed."""
-        self._learn((1 - LEARNING_RATE) * self._image + LEARNING_RATE * self._view(picture, face, 0))
+        look = (1 - FIRST_LOOK_SHARE) * self._view(picture, face, 0) + FIRST_LOOK_SHARE * self._first
+        self._learn((1 - LEARNING_RATE) * self._image + LEARNING_RATE * look)
 
     def follow(self, picture: Picture, last: Face) -> Face | None:
         """Where the face went; None if nothing near `last` looks like it."""

@@ -190,3 +190,22 @@ def test_device_files_keep_their_picture(recordings, tmp_path, name):
     save_with_picture(recording, recording.sound, output)
     assert packets(output, video=0) == packets(recording.source, video=0)
     np.testing.assert_array_equal(load(output, mouth="whole").mouths.crops[:4], recording.mouths.crops[:4])
+
+
+def test_subtitles_and_attachments_are_kept_or_named(clapper, tmp_path, caplog):
+    (tmp_path / "words.srt").write_text("1\n00:00:01,000 --> 00:00:02,000\nHello\n")
+    with av.open(tmp_path / "words.srt") as words:
+
+        def prepare(container, picture):
+            container.add_attachment("notes.txt", "text/plain", b"notes")
+            line = next(words.demux())
+            line.stream = container.add_stream_from_template(words.streams[0])
+            return [line]
+
+        recording = load(clapper("in.mkv", prepare=prepare), mouth="whole")
+    save_with_picture(recording, recording.sound, tmp_path / "out.mkv")
+    assert packets(tmp_path / "out.mkv", subtitles=0) == [b"Hello"] and not caplog.records
+    with av.open(tmp_path / "out.mkv") as container:
+        assert container.streams.attachments[0].data == b"notes"
+    save_with_picture(recording, recording.sound, tmp_path / "out.mp4")
+    assert "(subtitle)" in caplog.text
