@@ -1,0 +1,52 @@
+"""The circular complex Gaussian of a short-time spectrum."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from jaxtyping import Complex, Float
+from pyro.distributions import TorchDistribution, constraints
+from torch import Tensor
+
+
+def power(spectrum: Complex[Tensor, "*shape"]) -> Float[Tensor, "*shape"]:
+    """Squared magnitude, with a gradient at zero (which `abs` lacks)."""
+    return (spectrum * spectrum.conj()).real
+
+
+class ComplexNormal(TorchDistribution):
+    """CN(z | loc, variance) = exp(-|z - loc|^2 / variance) / (pi variance).
+
+    Args:
+        loc: the complex mean.
+        variance: E|z - loc|^2, which the real and imaginary parts share equally.
+    """
+
+    arg_constraints = {"_variance": constraints.positive}  # noqa: RUF012
+    support = constraints.real
+    has_rsample = True
+
+    def __init__(self, loc: Tensor | complex, variance: Tensor, validate_args: bool | None = None) -> None:
+        # Kept unbroadcast, so that a per-bin variance costs one logarithm per bin.
+        self.loc = torch.as_tensor(loc, dtype=variance.dtype.to_complex(), device=variance.device)
+        self._variance = variance
+        super().__init__(torch.broadcast_shapes(self.loc.shape, variance.shape), validate_args=validate_args)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.loc.expand(self.batch_shape)
+
+    @property
+    def variance(self) -> Tensor:
+        return self._variance.expand(self.batch_shape)
+
+    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "ComplexNormal":
+        return ComplexNormal(self.loc.expand(*batch_shape), self._variance, validate_args=False)
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        shape = self._extended_shape(torch.Size(sample_shape))
+        return self.loc + self._variance.sqrt() * torch.randn(shape, dtype=self.loc.dtype, device=self.loc.device)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return -torch.addcmul((math.pi * self._variance).log(), power(value - self.loc), self._variance.reciprocal())

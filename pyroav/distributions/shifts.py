@@ -1,0 +1,63 @@
+"""Windows of an image at every shift, and expectations over shifts by FFT.
+
+An image is larger than its window by `2 * max_shift` each way. Shift `row * (2 * max_shift + 1) + column` puts the
+window's top left corner at (row, column), so the middle shift is the centred window. Nothing wraps around.
+"""
+
+from collections.abc import Iterator
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+_FRAMES_PER_FFT = 128  # keeps each batch of transforms in cache
+
+
+def offsets(max_shift: int) -> Int[Tensor, "shifts 2"]:
+    """How far down and right of the centre each shift puts the window."""
+    steps = torch.arange(-max_shift, max_shift + 1)
+    return torch.cartesian_prod(steps, steps)
+
+
+def windows(
+    images: Float[Tensor, "*#batch height width"], shift: Int[Tensor, "*#batch"], max_shift: int
+) -> Float[Tensor, "*batch rows columns"]:
+    """The window of each image at its shift."""
+    side = 2 * max_shift + 1
+    flat = images.reshape(-1, *images.shape[-2:])
+    every = flat.unfold(1, flat.shape[1] - side + 1, 1).unfold(2, flat.shape[2] - side + 1, 1)
+    image = torch.arange(len(flat), device=images.device).reshape(images.shape[:-2])
+    return every[image, shift // side, shift % side]
+
+
+def correlate(
+    images: Float[Tensor, "frames height width"], kernels: Float[Tensor, "#frames kernels rows columns"]
+) -> Float[Tensor, "frames kernels down across"]:
+    """The inner product of each kernel with the image's window, at every position where the window fits.
+
+    With a template as the kernel this scores every shift. With a belief over shifts as the kernel it is the
+    expected window.
+    """
+    size = images.shape[-2:]
+    down, across = (whole - part + 1 for whole, part in zip(size, kernels.shape[-2:], strict=True))
+
+    def kernel_spectra() -> Iterator[Tensor]:
+        for block in kernels.split(_FRAMES_PER_FFT):
+            spectrum = torch.fft.rfft2(block, s=size).conj().resolve_conj()
+            yield spectrum
+        while True:  # kernels that all frames share are transformed once
+            yield spectrum
+
+    blocks = []
+    for block, kernel in zip(images.split(_FRAMES_PER_FFT), kernel_spectra(), strict=False):
+        product = torch.fft.rfft2(block)[:, None] * kernel
+        wanted_rows = torch.fft.ifft(product, dim=-2)[..., :down, :]
+        blocks.append(torch.fft.irfft(wanted_rows, n=size[1])[..., :across].contiguous())
+    return torch.cat(blocks)
+
+
+def window_sums(images: Float[Tensor, "frames height width"], max_shift: int) -> Float[Tensor, "frames shifts"]:
+    """The sum of each image's window at every shift."""
+    side = 2 * max_shift + 1
+    down, across = (images.new_ones(side, size).triu().tril(size - side) for size in images.shape[-2:])
+    return (down @ images @ across.T).flatten(1)

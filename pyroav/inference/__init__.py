@@ -1,0 +1,6 @@
+"""Engines that know only the interface of parts, and nothing of files."""
+
+from pyroav.inference.fitting import fit, sample_parameters
+from pyroav.inference.result import Fit
+
+__all__ = ["Fit", "fit", "sample_parameters"]

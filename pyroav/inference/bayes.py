@@ -1,0 +1,94 @@
+"""Uncertainty about parameters that have priors: variational Bayes within SVI, and NUTS."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pyro
+import pyro.distributions as dist
+import torch
+from pyro import poutine
+from pyro.infer import MCMC, NUTS
+from torch import Tensor, nn
+from torch.distributions import biject_to
+
+from pyroav.errors import InputError
+from pyroav.parts import Coupled, Frames
+from pyroav.parts.part import register_with_pyro
+from pyroav.parts.posterior import infer
+
+Draws = dict[str, Tensor]
+
+
+def _priors(model: Coupled) -> dict[str, Any]:
+    named = {name: model.named_values()[name].prior for name in model.trainable}
+    priors = {name: prior.distribution for name, prior in named.items() if prior and not prior.conjugate}
+    if not priors:
+        raise InputError("no trainable parameter has a prior; give one with model.set_prior(name, distribution)")
+    return priors
+
+
+class ParameterGuide(nn.Module):
+    """An independent Gaussian for each element of each parameter with a prior, in its unconstrained space."""
+
+    def __init__(self, model: Coupled) -> None:
+        super().__init__()
+        self.priors, self.substitute = _priors(model), model.substitute
+        values = model.named_values()
+        starts = [biject_to(prior.support).inv(values[name].value.detach()) for name, prior in self.priors.items()]
+        self.locs = nn.ParameterList(start.clone() for start in starts)
+        self.log_scales = nn.ParameterList(torch.full_like(start, -3.0) for start in starts)
+
+    def distributions(self) -> dict[str, Any]:
+        return {
+            name: dist.TransformedDistribution(dist.Normal(loc, log_scale.exp()).to_event(), biject_to(prior.support))
+            for (name, prior), loc, log_scale in zip(self.priors.items(), self.locs, self.log_scales, strict=True)
+        }
+
+    def around(self, program: Callable[[Frames], Any], guide: Callable[[Frames], None]) -> tuple[Any, Any]:
+        """The program and guide, each first drawing the parameters."""
+
+        def drawing(inner: Callable[[Frames], Any], distributions: Callable[[], dict[str, Any]]) -> Any:
+            def outer(batch: Frames) -> Any:
+                register_with_pyro(self)
+                with self.substitute({name: pyro.sample(name, source) for name, source in distributions().items()}):
+                    return inner(batch)
+
+            return outer
+
+        return drawing(program, lambda: self.priors), drawing(guide, self.distributions)
+
+    @torch.no_grad()
+    def draw(self, count: int) -> Draws:
+        """Values shaped [1 chain, count, ...]."""
+        return {name: posterior.sample((1, count)) for name, posterior in self.distributions().items()}
+
+
+def nuts(model: Coupled, data: Frames, draws: int, warmup: int, chains: int, progress: bool) -> Draws:
+    """Sample the parameters that have priors, shaped [chains, draws, ...], with every latent variable summed out."""
+    priors, streams = _priors(model), [model.streams[name] for name in data.values]
+    if len(model.variables(data.values)) > 1 or not all(stream.has_closed_form("evidence") for stream in streams):
+        raise InputError("NUTS needs the exact evidence: closed-form streams, and no discrete variable but the state")
+    with torch.no_grad():
+        start = infer(model, data)
+
+    def marginalised() -> None:
+        with model.substitute({name: pyro.sample(name, prior) for name, prior in priors.items()}):
+            pyro.factor("evidence", infer(model, data, start).pointwise_bound.sum())
+
+    values = {name: model.named_values()[name].value.detach() for name in priors}
+    runs = []
+    for _ in range(chains):
+        kernel = NUTS(marginalised, max_plate_nesting=0, init_strategy=pyro.infer.init_to_value(values=values))
+        sampler = MCMC(kernel, num_samples=draws, warmup_steps=warmup, disable_progbar=not progress)
+        with poutine.block(), model.frozen(model.trainable):
+            sampler.run()
+        runs.append(sampler.get_samples())
+    return {name: torch.stack([run[name] for run in runs]) for name in priors}
+
+
+@torch.no_grad()
+def adopt_means(model: Coupled, draws: Draws) -> None:
+    """Make the posterior means the model's point estimates."""
+    for name, drawn in draws.items():
+        parameter = model.named_values()[name]
+        setattr(parameter.owner, parameter.attribute, drawn.mean((0, 1)))

@@ -1,0 +1,129 @@
+"""Variational EM: closed-form statistics and updates, over all the data or over minibatches."""
+
+from collections.abc import Iterator
+from itertools import count
+
+import torch
+
+from pyroav.errors import InputError
+from pyroav.parts import Coupled, Frames, Posterior
+from pyroav.parts.part import Part, Statistics
+from pyroav.parts.posterior import infer
+
+PartStatistics = dict[str, Statistics]
+
+
+def _learners(model: Coupled, data: Frames) -> dict[str, Part]:
+    """The parts that these data can teach, by the name of the variable or stream."""
+    streams = {name: model.streams[name] for name in data.values if model.streams[name].weight > 0}
+    parts: dict[str, Part] = {**model.variables(streams), **streams}
+    return {name: part for name, part in parts.items() if any(p.requires_grad for p in part.parameters())}
+
+
+def without_closed_form(model: Coupled, data: Frames) -> dict[str, str]:
+    """The trainable parameters that EM cannot update, each with the reason."""
+    parts, reasons = list(_learners(model, data).values()), {}
+    taught = {id(stored) for part in parts for stored in part.parameters()}
+    for name, parameter in model.named_values().items():
+        if not parameter.stored.requires_grad or id(parameter.stored) not in taught:
+            continue
+        owner = (
+            parameter.owner if parameter.owner in parts else next(p for p in parts if parameter.owner in p.modules())
+        )
+        if not owner.has_closed_form("update"):
+            reasons[name] = f"{name.split('.')[0]} ({type(owner).__name__}) has no closed-form statistics and update"
+        elif not parameter.declared:
+            reasons[name] = f"{name} is not a declared parameter, so it has no closed-form update"
+        elif parameter.prior and not parameter.prior.conjugate:
+            reasons[name] = f"{name} has a prior that its closed-form update does not know"
+    return reasons
+
+
+def require_closed_forms(model: Coupled, data: Frames) -> None:
+    if reasons := without_closed_form(model, data):
+        raise InputError(f'EM cannot fit this model: {next(iter(reasons.values()))}. Use method "hybrid" or "svi"')
+
+
+@torch.no_grad()
+def statistics(posterior: Posterior) -> PartStatistics:
+    """Sufficient statistics of every part that has them and is learning. They add across clips and chunks."""
+    found = {}
+    for name, part in _learners(posterior.model, posterior.data).items():
+        if not part.has_closed_form("update"):
+            continue
+        if name in posterior.beliefs:
+            found[name] = part.statistics(posterior.beliefs[name])
+        elif posterior.data.present[name].any():
+            weighted = posterior.beliefs["state"].probs * posterior.weights(name)
+            found[name] = part.statistics(posterior.summaries[name], weighted)
+    return found
+
+
+def combine(*terms: tuple[float, PartStatistics]) -> PartStatistics:
+    """A weighted sum of statistics."""
+    total: PartStatistics = {}
+    for weight, by_part in terms:
+        for part, values in by_part.items():
+            sums = total.setdefault(part, {})
+            for key, value in values.items():
+                sums[key] = sums.get(key, 0) + weight * value
+    return total
+
+
+@torch.no_grad()
+def update(model: Coupled, by_part: PartStatistics) -> None:
+    """The M-step."""
+    parts = {**model.variables(), **model.streams}
+    for name, values in by_part.items():
+        parts[name].update(values)
+
+
+@torch.no_grad()
+def objective(posterior: Posterior) -> float:
+    """What every engine maximises, in nats per frame: the bound, plus the log prior of any parameter that has one."""
+    return posterior.bound + float(posterior.model.log_prior()) / (len(posterior.data) * posterior.data.scale)
+
+
+@torch.no_grad()
+def expect(model: Coupled, data: Frames, previous: Posterior | None, restart: bool) -> Posterior:
+    """An E-step that never lowers the bound.
+
+    Beliefs about a second variable, such as the shift, hold themselves in place once they are sharp. With `restart`
+    a fresh start is tried as well, and kept if it is better.
+    """
+    posterior = infer(model, data, previous)
+    if previous and restart and len(posterior.beliefs) > 1:
+        return max(posterior, infer(model, data), key=lambda candidate: candidate.bound)
+    return posterior
+
+
+def expectations(model: Coupled, data: Frames) -> Iterator[Posterior]:
+    """E-steps without end, for a caller that updates the parameters between them."""
+    posterior = None
+    for iteration in count():
+        # Fresh starts cost several ordinary steps, and help mostly while the parameters still move fast.
+        posterior = expect(model, data, posterior, restart=iteration.bit_count() == 1)
+        yield posterior
+
+
+def em_passes(model: Coupled, data: Frames) -> Iterator[float]:
+    """Yield the objective at the start, then after each iteration."""
+    for posterior in expectations(model, data):
+        yield objective(posterior)
+        update(model, statistics(posterior))
+
+
+def stepwise_passes(model: Coupled, data: Frames, batch_size: int, block: int) -> Iterator[float]:
+    """Stepwise EM (Cappe and Moulines, 2009): an M-step per minibatch, on a running average of the statistics.
+
+    The average starts from one full E-step, so that no state dies for missing the first minibatch.
+    """
+    posterior = model.infer(data)
+    running, steps = statistics(posterior), count(2)
+    while True:
+        yield objective(posterior)
+        for batch in data.batches(batch_size, block):
+            rate = min(next(steps) ** -0.6, 1 / batch.scale)
+            running = combine((1 - rate, running), (rate * batch.scale, statistics(model.infer(batch))))
+            update(model, running)
+        posterior = model.infer(data)

@@ -1,0 +1,83 @@
+"""What every engine returns."""
+
+import html
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from pyroav.parts import Coupled, Posterior
+
+
+class Step(NamedTuple):
+    passes: int  # over the data
+    seconds: float
+    bound: float  # nats per frame, with the log prior of any parameter that has one
+
+
+@dataclass(repr=False)
+class Fit:
+    """A fitted model with the record of its fit.
+
+    Attributes:
+        posterior: beliefs about the training frames under the final parameters.
+        history: the objective at the start and after each pass. SVI's is its mean minibatch ELBO, except at the ends.
+        converged: whether the fit stopped because the objective had settled; None for engines that run a schedule.
+        draws: posterior draws of parameters, [chains, draws, ...], from variational Bayes or NUTS.
+    """
+
+    model: Coupled
+    method: str
+    posterior: Posterior
+    history: list[Step]
+    converged: bool | None
+    draws: dict[str, Tensor] = field(default_factory=dict)
+
+    @property
+    def bound(self) -> float:
+        """The final objective, in nats per frame."""
+        return self.history[-1].bound
+
+    @property
+    def seconds(self) -> float:
+        return self.history[-1].seconds
+
+    @property
+    def dead_states(self) -> list[int]:
+        """States that explain less than half a frame."""
+        return (self.posterior.probs["state"].sum(0) < 0.5).nonzero()[:, 0].tolist()
+
+    @property
+    def floors_hit(self) -> dict[str, int]:
+        """How many elements of each parameter rest on their floor."""
+        counts = {name: int(parameter.at_floor.sum()) for name, parameter in self.model.named_values().items()}
+        return {name: count for name, count in counts.items() if count}
+
+    def to_arviz(self, draws: int = 20, seed: int = 0) -> Any:
+        """Posterior draws, posterior predictive draws, the data and their pointwise log likelihood, for ArviZ."""
+        from pyroav.inference.export import to_arviz  # ArviZ takes seconds to import
+
+        return to_arviz(self.posterior, self.draws, draws, seed)
+
+    def _rows(self) -> dict[str, str]:
+        data, state, last = self.posterior.data, self.model.state, self.history[-1]
+        streams = ", ".join(f"{name} ({type(stream).__name__})" for name, stream in self.model.streams.items())
+        ending = {True: ", converged", False: ", not converged", None: ""}[self.converged]
+        seen = ", ".join(f"{name} on {float(present.float().mean()):.0%}" for name, present in data.present.items())
+        return {
+            "model": f"{state.size} states ({type(state).__name__}); {streams}",
+            "data": f"{len(data)} frames in {len(data.lengths)} clip{'s' * (len(data.lengths) > 1)}; {seen}",
+            "engine": f"{self.method}: {last.passes} passes in {last.seconds:.1f} s{ending}",
+            "bound": f"{last.bound:.2f} nats per frame, from {self.history[0].bound:.2f}",
+            "dead states": ", ".join(map(str, self.dead_states)) or "none",
+            "floors hit": ", ".join(f"{name} ({count})" for name, count in self.floors_hit.items()) or "none",
+        }
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{label:12} {text}" for label, text in self._rows().items())
+
+    def _repr_html_(self) -> str:
+        cell = '<tr><th style="text-align:left">{}</th><td style="text-align:left">{}</td></tr>'
+        return (
+            f"<table>{''.join(cell.format(label, html.escape(text)) for label, text in self._rows().items())}</table>"
+        )

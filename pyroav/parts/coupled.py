@@ -1,0 +1,223 @@
+"""A model: one discrete state and the streams that depend on it, as a Pyro program with its guide."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import pyro
+import torch
+from pyro import poutine
+from pyro.distributions import Distribution
+from pyro.poutine.messenger import Messenger
+from torch import Tensor
+
+from pyroav.errors import InputError
+from pyroav.parts.frames import Frames
+from pyroav.parts.part import Part, Prior, register_with_pyro
+from pyroav.parts.posterior import Posterior, infer
+from pyroav.parts.stream import Stream
+from pyroav.parts.variables import Variable
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch's generators for a while. Pyro draws from the global ones, whose state is put back afterwards."""
+    with torch.random.fork_rng(devices=range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)):
+        torch.manual_seed(seed)
+        yield
+
+
+class _Prefix(Messenger):
+    """Name a stream's sites after it. Pyro's own `scope` joins with "/", which NetCDF files cannot hold."""
+
+    def __init__(self, stream: str) -> None:
+        super().__init__()
+        self.stream = stream
+
+    def _pyro_sample(self, msg: Any) -> None:
+        msg["name"] = f"{self.stream}.{msg['name']}"
+
+
+class Coupled(Part):
+    """Streams that are independent given a shared discrete state.
+
+        Coupled(Independent(32), audio=Speech(), video=Lips(factors=16))
+
+    With one stream it is the audio-only or video-only model. `model` and `guide` are ordinary Pyro programs. Their
+    sites are the discrete variables by name ("state", "shift"), and each stream's own after its name ("audio.clean").
+
+    Attributes:
+        front_end: the settings that turned recordings into this model's frames; None until it is fitted to some.
+    """
+
+    def __init__(self, state: Variable, **streams: Stream) -> None:
+        super().__init__()
+        if not isinstance(state, Variable) or not streams or not all(isinstance(s, Stream) for s in streams.values()):
+            raise InputError("Coupled takes a state, such as Independent(32), then named streams: audio=Speech()")
+        self.state = state
+        self.front_end: Any = None
+        self.register_buffer("started", torch.tensor(0.0))  # also carries the model's dtype and device
+        for name, stream in streams.items():
+            if hasattr(self, name):
+                raise InputError(f"a stream cannot be called {name!r}")
+            self.add_module(name, stream)
+        for name, part in self.named_children():
+            if getattr(part, "_claimed", False):
+                raise InputError(f"{name} already belongs to a model; make a new one, or deepcopy the whole model")
+            part._claimed = True
+        for stream in streams.values():
+            stream.declare(state.size)
+        self.variables()
+
+    @property
+    def streams(self) -> dict[str, Stream]:
+        return {name: child for name, child in self.named_children() if isinstance(child, Stream)}
+
+    def variables(self, streams: Iterable[str] | None = None) -> dict[str, Variable]:
+        """The state, then the other discrete variables that these streams (by default all) depend on."""
+        owned = [(name, part) for stream in self.streams.values() for name, part in stream.named_children()]
+        every = [("state", self.state), *((name, part) for name, part in owned if isinstance(part, Variable))]
+        known = dict(every)
+        used = [
+            name for stream in (self.streams if streams is None else streams) for name in self.streams[stream].variables
+        ]
+        if len(known) < len(every) or not set(used) <= set(known):
+            raise InputError(
+                "each discrete variable needs one owner and its own name; other streams list it in `shares`"
+            )
+        return {name: known[name] for name in ("state", *used)}
+
+    def frames(self, clips: Any) -> Frames:
+        """Observations from a clip or a list of clips, on this model's device and in its precision.
+
+        A clip is a `Recording`, or a dict from stream names to arrays with one row per frame. It may lack a stream,
+        and rows that hold NaN are missing.
+        """
+        if isinstance(clips, Frames):
+            return clips
+        return Frames.join([self._observe(clip) for clip in (clips if isinstance(clips, Sequence) else [clips])])
+
+    def _observe(self, clip: Any) -> dict[str, Tensor]:
+        if not isinstance(clip, Mapping):
+            if not hasattr(clip, "front_end"):
+                raise InputError(f"a clip is a Recording or a dict of arrays by stream name, not {type(clip).__name__}")
+            clip = {name: stream.observe(clip) for name, stream in self.streams.items()}
+        if unknown := set(clip) - set(self.streams):
+            raise InputError(f"the model has no stream {min(unknown)!r}; it has {', '.join(self.streams)}")
+        real = self.started.dtype
+        tensors = {name: torch.as_tensor(array) for name, array in clip.items() if array is not None}
+        return {
+            name: self.streams[name].accept(
+                value.to(self.started.device, real.to_complex() if value.is_complex() else real)
+            )
+            for name, value in tensors.items()
+        }
+
+    def model(
+        self, data: Frames | int = 100, posterior: Posterior | None = None, tail: float = 0.0
+    ) -> dict[str, Tensor]:
+        """The generative program: it scores `data` or, given a number of frames, simulates them.
+
+        It returns the discrete variables and the observations by name. The other arguments are the guide's.
+        """
+        register_with_pyro(self)
+        for name, parameter in self.named_values().items():
+            if parameter.prior and not parameter.substituted:  # a point estimate is observed at its own value
+                pyro.sample(name, parameter.prior.distribution, obs=parameter.value)
+        given = data if isinstance(data, Frames) else None
+        lengths = data.lengths if isinstance(data, Frames) else (data,)
+        streams = list(given.values if given else self.streams)
+        plate = pyro.plate("frames", sum(lengths), dim=-1, device=str(self.started.device))
+        with poutine.scale(scale=given.scale if given else 1.0):
+            drawn = {name: variable.model(name, lengths, plate) for name, variable in self.variables(streams).items()}
+            for name in streams:
+                stream = self.streams[name]
+                with plate, self._weighted_scope(name, given):
+                    variables = {variable: drawn[variable] for variable in stream.variables}
+                    drawn[name] = stream.model(given.values[name] if given else None, drawn["state"], **variables)
+        return drawn
+
+    def guide(self, data: Frames, posterior: Posterior | None = None, tail: float = 1e-12) -> None:
+        """The posterior as a Pyro program, with its discrete sites marked for enumeration.
+
+        Args:
+            posterior: beliefs to use in place of the E-step's.
+            tail: probability that enumeration may skip; see `SparseCategorical`.
+        """
+        register_with_pyro(self)
+        # The E-step needs no gradient: at its optimum the bound is flat in the beliefs.
+        posterior = posterior or self.infer(data)
+        plate = pyro.plate("frames", len(data), dim=-1, device=str(self.started.device))
+        with poutine.scale(scale=data.scale):
+            drawn = {
+                name: variable.guide(name, posterior.beliefs[name], data.lengths, plate, tail)
+                for name, variable in self.variables(data.values).items()
+            }
+            for name in data.values:
+                with plate, self._weighted_scope(name, data):
+                    self.streams[name].guide(posterior.summaries[name], drawn["state"])
+
+    @contextmanager
+    def _weighted_scope(self, name: str, data: Frames | None) -> Iterator[None]:
+        weight = self.streams[name].weight
+        counted = weight > 0 and (True if data is None or data.present[name].all() else data.present[name])
+        with _Prefix(name), poutine.mask(mask=counted), poutine.scale(scale=weight or 1.0):
+            yield
+
+    @torch.no_grad()
+    def infer(self, data: Any, sweeps: int = 1) -> Posterior:
+        """The E-step, from a fresh start: beliefs about every discrete variable, and the bound."""
+        return infer(self, self.frames(data), sweeps=sweeps)
+
+    @torch.no_grad()
+    def simulate(self, frames: int = 100, seed: int = 0) -> dict[str, Tensor]:
+        """Draw one clip, as arrays that `fit` accepts. `model(frames)` returns the discrete variables too."""
+        with seeded(seed), poutine.block():
+            drawn = self.model(frames)
+        return {name: drawn[name] for name in self.streams}
+
+    def log_prior(self) -> Tensor:
+        """The log density of the parameters under their priors; zero if none has one."""
+        terms = (p.prior.distribution.log_prob(p.value).sum() for p in self.named_values().values() if p.prior)
+        return sum(terms, torch.zeros((), dtype=torch.float64))
+
+    def set_prior(self, name: str, prior: Distribution) -> None:
+        """Put a Pyro prior on a declared parameter. A prior for one element applies to each."""
+        parameter = self.named_values().get(name)
+        if parameter is None or not parameter.declared:
+            declared = ", ".join(name for name, value in self.named_values().items() if value.declared)
+            raise InputError(f"there is no declared parameter {name!r}; there are {declared}")
+        shape = parameter.value.shape
+        whole = prior.expand(shape[: len(shape) - prior.event_dim]).to_event()
+        parameter.owner.priors[parameter.attribute] = Prior(whole, conjugate=False)
+
+    def names(self, groups: Iterable[str] | str) -> list[str]:
+        """The parameters in these groups. A group is a dotted name or its start: "video", "audio.gain"."""
+        every, found = list(self.named_values()), []
+        for group in [groups] if isinstance(groups, str) else groups:
+            if not (members := [name for name in every if f"{name}.".startswith(f"{group}.")]):
+                raise InputError(f"no parameter is called {group!r}; the model has {', '.join(every)}")
+            found += members
+        return found
+
+    @property
+    def environment(self) -> list[str]:
+        """The parameters that describe a recording rather than its talker."""
+        return self.names(f"{name}.{group}" for name, stream in self.streams.items() for group in stream.environment)
+
+    @property
+    def trainable(self) -> list[str]:
+        return [name for name, parameter in self.named_values().items() if parameter.stored.requires_grad]
+
+    @contextmanager
+    def frozen(self, groups: Iterable[str] | str) -> Iterator[None]:
+        """Hold these parameters still under every engine."""
+        named = self.named_values()
+        was_trainable, held = self.trainable, set(self.names(groups))
+        try:
+            for name in held:
+                named[name].freeze(True)
+            yield
+        finally:
+            for name in held.intersection(was_trainable):
+                named[name].freeze(False)

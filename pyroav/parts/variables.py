@@ -1,0 +1,184 @@
+"""Discrete variables: priors that turn per-frame evidence into a posterior."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import pyro
+import pyro.distributions as dist
+import torch
+from jaxtyping import Float, Int
+from pyro.distributions import constraints
+from pyro.nn import PyroParam
+from torch import Tensor
+
+from pyroav.distributions import MarkovChain, SparseCategorical, chains
+from pyroav.distributions.markov import ChainFrames, PathCounts
+from pyroav.errors import InputError
+from pyroav.parts.part import Part, Prior, Statistics
+
+_ENUMERATE = {"enumerate": "parallel"}
+
+
+class Belief(NamedTuple):
+    """The posterior of one discrete variable on every frame."""
+
+    log_probs: Float[Tensor, "frames values"]
+    probs: Float[Tensor, "frames values"]
+    evidence: Float[Tensor, "frames values"]  # what it was computed from
+    log_evidence: Float[Tensor, " frames"]  # the normaliser, shared out over the frames
+    counts: Tensor  # how often each entry of the prior is expected to be used
+
+    @classmethod
+    def of(cls, log_probs: Tensor, evidence: Tensor, log_evidence: Tensor, counts: Tensor | None = None) -> "Belief":
+        # Subnormal numbers make every later matrix product many times slower on some processors.
+        probs = torch.nn.functional.threshold(log_probs, -60.0, chains.IMPOSSIBLE).exp()
+        return cls(log_probs, probs, evidence, log_evidence, probs.sum(0) if counts is None else counts)
+
+    @property
+    def divergence(self) -> Float[Tensor, " frames"]:
+        """KL(posterior || prior), shared out over the frames."""
+        return (self.probs * (self.evidence - self.log_evidence[:, None])).sum(-1)
+
+
+class Variable(Part):
+    """A discrete variable with one of `size` values on each frame."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        if size < 1:
+            raise InputError(f"a discrete variable needs at least one value, not {size}")
+        self.size = size
+
+    def model(self, name: str, lengths: Sequence[int], frames: pyro.plate) -> Int[Tensor, "*batch frames"]:
+        raise NotImplementedError
+
+    def posterior(self, evidence: Float[Tensor, "frames values"], lengths: Sequence[int]) -> Belief:
+        raise NotImplementedError
+
+    def guide(self, name: str, belief: Belief, lengths: Sequence[int], frames: pyro.plate, tail: float) -> Tensor:
+        with frames:
+            return pyro.sample(name, SparseCategorical(belief.log_probs, tail), infer=_ENUMERATE)
+
+    def statistics(self, belief: Belief) -> Statistics:
+        return {"counts": belief.counts}
+
+    def initialise(self, probs: Float[Tensor, "frames values"], lengths: Sequence[int]) -> None:
+        """Start from a rough labelling of the frames."""
+
+    def _declare_probs(self, name: str, shape: tuple[int, ...], pseudocounts: Tensor | float) -> None:
+        setattr(self, name, PyroParam(torch.full(shape, 1 / self.size), constraints.simplex))
+        extra = torch.as_tensor(pseudocounts, dtype=torch.float64)
+        if extra.shape not in ((), shape) or not bool((extra >= 0).all()):
+            raise InputError(f"pseudocounts must be a number or a table of shape {shape}, and not negative")
+        if extra.any():
+            self.priors[name] = Prior(dist.Dirichlet(1 + extra.expand(shape), validate_args=False), conjugate=True)
+
+    def _set_probs(self, name: str, counts: Tensor) -> None:
+        if (prior := self.priors.get(name)) and prior.conjugate:
+            counts = counts + (prior.distribution.concentration - 1).to(counts)
+        total = counts.sum(-1, keepdim=True)
+        setattr(self, name, torch.where(total > 0, counts / total, getattr(self, name)))
+
+
+class Independent(Variable):
+    """A value drawn afresh on each frame: s ~ Categorical(probs).
+
+    Args:
+        size: the number of values.
+        pseudocounts: imagined uses of each value, as a Dirichlet prior.
+    """
+
+    def __init__(self, size: int, pseudocounts: Tensor | float = 0.0) -> None:
+        super().__init__(size)
+        self.pseudocounts = pseudocounts
+        self._declare_probs("probs", (size,), pseudocounts)
+
+    def _log_prior(self) -> Float[Tensor, " values"]:
+        return self.log_probs("probs")
+
+    def model(self, name: str, lengths: Sequence[int], frames: pyro.plate) -> Tensor:
+        with frames:
+            return pyro.sample(name, dist.Categorical(logits=self._log_prior()))
+
+    def posterior(self, evidence: Float[Tensor, "frames values"], lengths: Sequence[int]) -> Belief:
+        peak = evidence.detach().amax(-1, keepdim=True)
+        joint = evidence - peak + self._log_prior()
+        total = joint.logsumexp(-1, keepdim=True)
+        return Belief.of(joint - total, evidence, (total + peak)[:, 0])
+
+    def update(self, statistics: Statistics) -> None:
+        self._set_probs("probs", statistics["counts"])
+
+    def initialise(self, probs: Float[Tensor, "frames values"], lengths: Sequence[int]) -> None:
+        self._set_probs("probs", probs.sum(0) + 1)
+
+
+class Uniform(Independent):
+    """A value drawn afresh on each frame, all equally likely. It has nothing to learn."""
+
+    def __init__(self, size: int) -> None:
+        Variable.__init__(self, size)
+        self.register_buffer("logits", torch.zeros(size), persistent=False)
+
+    def _log_prior(self) -> Float[Tensor, " values"]:
+        return self.logits.log_softmax(-1)
+
+    def update(self, statistics: Statistics) -> None:
+        pass
+
+    def initialise(self, probs: Float[Tensor, "frames values"], lengths: Sequence[int]) -> None:
+        pass
+
+
+class Markov(Variable):
+    """A value that depends on the one before: s_1 ~ Categorical(initial), s_t ~ Categorical(transitions[s_t-1]).
+
+    Each clip starts afresh. Inference is exact, in O(frames size^2).
+
+    Args:
+        size: the number of values.
+        pseudocounts: imagined uses of each transition, as a Dirichlet prior: a number, or a [size, size] table.
+            Thirty seconds show few of the transitions that a talker can make. With 0, unseen ones become impossible.
+    """
+
+    def __init__(self, size: int, pseudocounts: Tensor | float = 0.1) -> None:
+        super().__init__(size)
+        self.pseudocounts = pseudocounts
+        self._declare_probs("transitions", (size, size), pseudocounts)
+        self._declare_probs("initial", (size,), float(bool(self.priors)))
+
+    def paths(self, lengths: Sequence[int], evidence: Float[Tensor, "frames values"] | None = None) -> MarkovChain:
+        """The distribution of whole paths: filtering, pair marginals, Viterbi (`mode`) and sampling."""
+        return MarkovChain(self.log_probs("initial"), self.log_probs("transitions"), lengths, evidence)
+
+    def model(self, name: str, lengths: Sequence[int], frames: pyro.plate) -> Tensor:
+        paths = self.paths(lengths)
+        with frames:
+            path = pyro.sample(name, ChainFrames(paths, paths.evidence).mask(False))
+        pyro.sample(f"{name}.counts", PathCounts(paths.chain, path))
+        return path
+
+    def guide(self, name: str, belief: Belief, lengths: Sequence[int], frames: pyro.plate, tail: float) -> Tensor:
+        paths = self.paths(lengths, belief.evidence)
+        with frames:
+            path = pyro.sample(name, ChainFrames(paths, belief.log_probs, tail), infer=_ENUMERATE)
+        # The frames above count their marginals' entropies; this site takes back what neighbours share.
+        log_table = paths.chain.log_table if belief.counts.requires_grad else paths.chain.log_table.detach()
+        expected_log_q = belief.divergence.sum() + (belief.counts * log_table).sum()
+        shared = expected_log_q - (belief.probs * belief.log_probs).sum()
+        pyro.sample(f"{name}.counts", dist.Delta(belief.counts, shared, event_dim=2))
+        return path
+
+    def posterior(self, evidence: Float[Tensor, "frames values"], lengths: Sequence[int]) -> Belief:
+        paths = self.paths(lengths, evidence)
+        counts = chains.expected_counts(paths.chain, paths.smoothed)
+        return Belief.of(paths.smoothed.log_marginals, evidence, paths.smoothed.log_evidence, counts)
+
+    def update(self, statistics: Statistics) -> None:
+        self._set_probs("initial", statistics["counts"][0])
+        self._set_probs("transitions", statistics["counts"][1:])
+
+    def initialise(self, probs: Float[Tensor, "frames values"], lengths: Sequence[int]) -> None:
+        moves = torch.stack([clip[:-1].T @ clip[1:] for clip in probs.split(list(lengths))]).sum(0)
+        self._set_probs("initial", probs.mean(0) + 1 / self.size)
+        self._set_probs("transitions", (moves + 1 / self.size) * (self.transitions > 0))  # zeros set by hand stay
