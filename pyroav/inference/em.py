@@ -5,7 +5,6 @@ from itertools import count
 
 import torch
 
-from pyroav.errors import InputError
 from pyroav.parts import Coupled, Frames, Posterior
 from pyroav.parts.part import Part, Statistics
 from pyroav.parts.posterior import infer
@@ -37,11 +36,6 @@ def without_closed_form(model: Coupled, data: Frames) -> dict[str, str]:
         elif parameter.prior and not parameter.prior.conjugate:
             reasons[name] = f"{name} has a prior that its closed-form update does not know"
     return reasons
-
-
-def require_closed_forms(model: Coupled, data: Frames) -> None:
-    if reasons := without_closed_form(model, data):
-        raise InputError(f'EM cannot fit this model: {next(iter(reasons.values()))}. Use method "hybrid" or "svi"')
 
 
 @torch.no_grad()

@@ -20,7 +20,7 @@ _VARIATIONAL_DRAWS = 500
 def fit(
     model: Coupled,
     data: Any,
-    method: str = "em",
+    method: str | None = None,
     *,
     passes: int | None = None,
     tolerance: float = 1e-2,
@@ -37,7 +37,7 @@ def fit(
     Args:
         data: one clip or a list of them; see `Coupled.frames`.
         method: "em", "stepwise" (EM on minibatches), "svi", or "hybrid" (closed forms where a part has them, and
-            SVI for the rest).
+            SVI for the rest). By default EM, or hybrid if the model needs it.
         passes: the most passes over the data. SVI, and hybrid when it takes gradients, use them all.
         tolerance: EM stops when a pass gains fewer nats per frame than this.
         frozen: parameters to hold still, by name or group: "video", "audio.variance".
@@ -47,25 +47,29 @@ def fit(
         seed: fixes the start, the minibatches and every draw.
         gradients: the fields of `Gradients`: batch_size, learning_rate, optimiser, guide and so on.
     """
-    if method not in DEFAULT_PASSES:
+    if method is not None and method not in DEFAULT_PASSES:
         raise InputError(f"unknown method {method!r}; choose from {', '.join(DEFAULT_PASSES)}")
     frames, options, began = model.frames(data), Gradients(**gradients), time.perf_counter()
-    if method in ("em", "stepwise") and (by_gradient or set(gradients) - {"batch_size", "block"}):
-        raise InputError(f'{method} takes no gradient steps; use method "svi" or "hybrid" with these options')
-    held = model.environment if clean else []
-    with seeded(seed), model.frozen(frozen):
-        with model.frozen(held):
-            if method in ("em", "stepwise"):
-                em.require_closed_forms(model, frames)
-            learned = [*em.without_closed_form(model, frames), *model.names(by_gradient)]
+    held = [*model.names(frozen), *(model.environment if clean else ())]
+    with model.frozen(held):
+        lacking = em.without_closed_form(model, frames)
+        learned = [name for name in (*lacking, *model.names(by_gradient)) if name in model.trainable]
+    method = method or ("hybrid" if learned else "em")
+    if method in ("em", "stepwise"):
+        if lacking:
+            raise InputError(f'EM cannot fit this model: {next(iter(lacking.values()))}. Use method "hybrid" or "svi"')
+        if by_gradient or set(gradients) - {"batch_size", "block"}:
+            raise InputError(f'{method} takes no gradient steps; use method "svi" or "hybrid" with these options')
+    scheduled = method == "svi" or (method == "hybrid" and bool(learned))
+    if passes is None:
+        passes = DEFAULT_PASSES["em" if method == "hybrid" and not learned else method]
+
+    with seeded(seed):
         if initialise or (initialise is None and not model.started):
-            start.initialise(model, frames)
+            with model.frozen(frozen):
+                start.initialise(model, frames)
         model.started.fill_(1)
         with model.frozen(held):
-            scheduled = method == "svi" or (method == "hybrid" and bool(learned))
-            passes = (
-                DEFAULT_PASSES["em" if method == "hybrid" and not learned else method] if passes is None else passes
-            )
             stepper = Stepper(model, frames, options, passes) if scheduled else None
             if stepper:
                 bounds = svi_passes(stepper) if method == "svi" else hybrid_passes(stepper, learned)

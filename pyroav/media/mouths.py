@@ -20,6 +20,7 @@ NEAR_SECONDS = 0.1
 DARK_GREY = 8.0  # added before the logarithm, so that noise in black pixels stays small
 LIGHTING_BLUR = 0.16  # standard deviation, in widths of the lip box
 LEAST_CONTRAST = 0.01
+DRIFT_SECONDS = 2.5
 
 
 @dataclass(eq=False)
@@ -33,13 +34,14 @@ class Mouths:
     times: Float[np.ndarray, " video_frames"]
     boxes: Float[np.ndarray, "video_frames 4"]
     found: Bool[np.ndarray, " video_frames"]
+    tracked: bool = False  # the box follows the face
 
     def __post_init__(self) -> None:
         if not 0 < len(self.crops) == len(self.times) == len(self.boxes) == len(self.found):
             raise InputError("mouths need a time, a box and a found flag for each of at least one crop")
 
     def __getitem__(self, frames: slice | np.ndarray) -> "Mouths":
-        return Mouths(self.crops[frames], self.times[frames], self.boxes[frames], self.found[frames])
+        return Mouths(self.crops[frames], self.times[frames], self.boxes[frames], self.found[frames], self.tracked)
 
     @property
     def interval(self) -> float:
@@ -60,7 +62,16 @@ class Mouths:
             detail[index] = image - cv2.GaussianBlur(image, (0, 0), LIGHTING_BLUR * lip_box_columns)
             energy += cv2.norm(detail[index], cv2.NORM_L2SQR)
         detail /= max((energy / max(self.found.sum(), 1) / detail[0].size) ** 0.5, LEAST_CONTRAST)
+        if self.tracked and self.found.any():  # in a fixed box, slow change is the movement that models must see
+            self._remove_drift(detail.reshape(len(detail), -1))
         return detail
+
+    def _remove_drift(self, images: Float32[np.ndarray, "video_frames pixels"]) -> None:
+        """Swap the moving mean, which holds slow changes of pose and light, for the clip's mean."""
+        span = 1, min(round(DRIFT_SECONDS / 2 / self.interval), len(images)) * 2 + 1
+        seen = cv2.blur(self.found.astype(np.float32)[:, None], span)
+        drift = cv2.blur(images, span) / np.maximum(seen, 1e-6) - images.sum(0) / int(self.found.sum())
+        np.subtract(images, drift, out=images, where=self.found[:, None])
 
 
 def parse_mouth(text: str) -> MouthChoice:
@@ -85,7 +96,8 @@ def crop_mouths(
     boxes = np.array([crop.box or (0, 0, 0, 0) for crop in ordered], float)
     if found.any():
         boxes = boxes[found][_nearest(times[found], times)]
-    return Mouths(np.stack([black if crop.pixels is None else crop.pixels for crop in ordered]), times, boxes, found)
+    pixels = np.stack([black if crop.pixels is None else crop.pixels for crop in ordered])
+    return Mouths(pixels, times, boxes, found, tracked=mouth == "auto")
 
 
 def _box(values: Iterable[str | float], given: object) -> Box:

@@ -47,12 +47,14 @@ class Lips(Stream):
         weight: the factor on this stream's log density.
     """
 
+    listening_weight = 0.5
+
     def __init__(
         self, factors: int = 16, size: tuple[int, int] = (26, 38), max_shift: int = 7, weight: float = 1.0
     ) -> None:
         super().__init__(weight)
-        if not 0 < factors < size[0] * size[1] or max_shift < 0:
-            raise InputError("Lips needs at least one factor, fewer factors than pixels, and max_shift of 0 or more")
+        if not (0 < factors < min(size[0] * size[1], 257) and max(size) <= 256 and 0 <= max_shift <= 64):
+            raise InputError("Lips takes 1 to 256 factors (fewer than pixels), sides up to 256 and max_shift up to 64")
         self.factors, self.size, self.max_shift = factors, (size[0], size[1]), max_shift
         self.image_size = (size[0] + 2 * max_shift, size[1] + 2 * max_shift)
         self.pixels = math.prod(size)

@@ -62,6 +62,11 @@ class Posterior:
             return part.estimate(self.summaries[stream], self.beliefs["state"].probs)
         return tracing.estimate(part, self.data.values[stream], self.probs)
 
+    @torch.no_grad()
+    def refined(self, sweeps: int = 1) -> "Posterior":
+        """These beliefs, updated for the model's present parameters and weights."""
+        return infer(self.model, self.data, self, sweeps)
+
     def believe(self, name: str, evidence: Float[Tensor, "frames values"]) -> None:
         """Set one variable's belief from its total evidence."""
         self.beliefs[name] = self.model.variables()[name].posterior(evidence, self.data.lengths)

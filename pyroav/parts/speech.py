@@ -17,6 +17,7 @@ from pyroav.parts.stream import Stream
 
 Spectrum = Complex[Tensor, "frames bins"]
 _FLOOR = 1e-8  # of the mean power: below a studio's noise, above digital silence
+_GAIN_STEPS = 30
 
 
 class Heard:
@@ -48,7 +49,11 @@ class Speech(Stream):
 
     def __init__(self, bins: int = 513, weight: float = 1.0) -> None:
         super().__init__(weight)
+        if not 0 < bins <= 32_769:
+            raise InputError(f"Speech needs from 1 to 32,769 bins, not {bins}")
         self.bins = bins
+        # Neighbouring bins are far from independent, and at full weight they drown every other stream.
+        self.listening_weight = 1 / bins
 
     def declare(self, states: int) -> None:
         peaks = (torch.arange(states)[:, None] + 0.5) / states
@@ -119,7 +124,35 @@ class Speech(Stream):
         self.variance = (belief.T @ heard + trace * heard.mean(0)) / (belief.sum(0)[:, None] + trace) / self.gain**2
 
     def calibrate(self, observed: Spectrum, belief: Float[Tensor, "frames states"], sample: Spectrum | None) -> None:
-        raise NotImplementedError
+        """Set the noise from `sample`, or else from the pauses, then the gain that explains the rest of the power.
+
+        Maximum likelihood would not do for the gain. One Gaussian cannot explain another talker's peaks, so the
+        likelihood turns the speech up by about 8 dB to cover them.
+        """
+        heard, mean = power(observed), power(observed).mean(0)
+        speech = (belief @ self.variance).mean(0)
+        self.set_floor("noise_variance", _FLOOR * _level(heard))
+        noise = _pause_power(heard, belief @ self.variance.log().mean(1))
+        if sample is not None:
+            given = power(sample).mean(0)
+            # A sample that was recorded or saved at another level keeps its colour and takes the pauses' level.
+            plausible = noise.sum() / 4 < given.sum() < mean.sum() * 2
+            noise = given if plausible else given * noise.sum() / given.sum()
+        self.noise_variance = noise
+        squared_gain = mean.sum() / speech.sum()
+        for _ in range(_GAIN_STEPS):  # the multiplicative update for the Kullback-Leibler divergence
+            squared_gain *= (mean * speech / (squared_gain * speech + self.noise_variance)).sum() / speech.sum()
+        self.gain = squared_gain.sqrt()
+
+
+def _pause_power(heard: Float[Tensor, "frames bins"], expected_level: Float[Tensor, " frames"]) -> Tensor:
+    """The noise's power where speech is least expected. A median shrugs off the speech that slips in."""
+    sounding = heard.sum(1) > 0
+    if sounding.any():
+        heard, expected_level = heard[sounding], expected_level[sounding]
+    # The heard level breaks ties, which is all there is to go by when no other stream is present.
+    order = (expected_level + 0.1 * (heard + _FLOOR * _level(heard)).log().mean(1)).argsort()
+    return heard[order[: len(order) // 4 + 1]].median(0).values / math.log(2)
 
 
 def _level(heard: Tensor) -> Tensor:

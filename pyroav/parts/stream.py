@@ -30,9 +30,12 @@ class Stream(Part):
     Attributes:
         weight: the factor on this stream's log density; 0 ignores the stream.
         shares: names of other streams' variables that this one depends on too.
-        environment: parameters that describe a recording and not its talker. Clean enrolment holds them; `adapt`
-            learns them.
+        environment: parameters that describe a recording and not its talker. Clean enrolment holds them, and
+            `calibrate` sets them for each new recording.
+        listening_weight: the weight while enhancing and detecting, when the recording is unlike the enrolment.
     """
+
+    listening_weight = 1.0
 
     shares: tuple[str, ...] = ()
     environment: tuple[str, ...] = ()
@@ -82,7 +85,7 @@ class Stream(Part):
             self.update(self.statistics(self.summarise(observed), belief))
 
     def calibrate(self, observed: Tensor, belief: Float[Tensor, "frames states"], sample: Tensor | None) -> None:
-        """Start the `environment` for a new recording, given what the other streams believe about the state.
+        """Set the `environment` for a new recording, given what the other streams believe about the state.
 
         `sample` holds frames of this stream without the talker, if there are any.
         """

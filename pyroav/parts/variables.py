@@ -43,10 +43,12 @@ class Belief(NamedTuple):
 class Variable(Part):
     """A discrete variable with one of `size` values on each frame."""
 
+    largest = 4096
+
     def __init__(self, size: int) -> None:
         super().__init__()
-        if size < 1:
-            raise InputError(f"a discrete variable needs at least one value, not {size}")
+        if not 0 < size <= self.largest:
+            raise InputError(f"{type(self).__name__} takes from 1 to {self.largest} values, not {size}")
         self.size = size
 
     def model(self, name: str, lengths: Sequence[int], frames: pyro.plate) -> Int[Tensor, "*batch frames"]:
@@ -115,6 +117,8 @@ class Independent(Variable):
 
 class Uniform(Independent):
     """A value drawn afresh on each frame, all equally likely. It has nothing to learn."""
+
+    largest = 129**2
 
     def __init__(self, size: int) -> None:
         Variable.__init__(self, size)

@@ -1,0 +1,3 @@
+from pyroav.cli import main
+
+main()

@@ -1,0 +1,38 @@
+"""Commands that fit models."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pyroav.cli import options as o
+
+
+def fit(
+    clips: o.Clips,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The model to write, .safetensors.")],
+    preset: o.Preset = None,
+    models: o.Models = None,
+    method: o.Method = None,
+    passes: Annotated[int | None, typer.Option(min=0, help="The most passes over the data.")] = None,
+    freeze: Annotated[list[str] | None, typer.Option(help="A group of parameters to hold, such as video.")] = None,
+    mouth: o.Mouth = "auto",
+    start: o.Start = None,
+    end: o.End = None,
+    preview: o.Preview = None,
+    seed: o.Seed = 0,
+) -> None:
+    """Learn a talker from clean video. With a fitted -m, carry on from it."""
+    from pyroav.datasets import find_clips
+    from pyroav.tasks import model_files, recordings, training
+
+    files = find_clips(clips)
+    o.check_distinct(output, preview)
+    o.check_outputs({output: model_files.MODEL_SUFFIXES, preview: (".png",)}, [*files, *(models or ())])
+    model = o.model_to_fit(models, preset, seed)
+    read = [recordings.read(model, file, mouth=mouth, start=start, end=end, progress=True) for file in files]
+    if preview:
+        read[0].save_preview(preview)
+    result = training.fit(model, read, method, passes=passes, frozen=freeze or (), seed=seed)
+    model_files.save_model(model, output)
+    typer.echo(result)

@@ -1,0 +1,92 @@
+"""Commands that apply a model to a recording."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pyroav.cli import options as o
+
+if TYPE_CHECKING:
+    from pyroav.media import Recording
+    from pyroav.parts import Coupled
+
+
+def _read(
+    model: "Coupled", source: Path, use: str, mouth: str, start: o.Start, end: o.End, preview: Path | None
+) -> "Recording":
+    from pyroav.media import parse_mouth
+    from pyroav.tasks.listening import watches
+    from pyroav.tasks.recordings import read
+
+    video = bool(preview) or watches(model, use)
+    recording = read(model, source, mouth=parse_mouth(mouth), start=start, end=end, video=video, progress=True)
+    if preview:
+        recording.save_preview(preview)
+    return recording
+
+
+def enhance(
+    source: o.Input,
+    output: Annotated[Path, typer.Option("--output", "-o", help="Sound, or a video with the picture untouched.")],
+    models: o.Models = None,
+    noise: o.Noise = None,
+    use: o.Use = "both",
+    alpha: o.Alpha = None,
+    removed: Annotated[Path | None, typer.Option(help="Also write what was taken out.")] = None,
+    mouth: o.Mouth = "auto",
+    start: o.Start = None,
+    end: o.End = None,
+    preview: o.Preview = None,
+) -> None:
+    """Recover a talker's voice from a noisy recording."""
+    from pyroav.tasks import enhancement
+
+    o.check_distinct(output, removed, preview)
+    o.check_outputs({output: None, removed: None, preview: (".png",)}, [source, noise, *(models or ())])
+    for path in filter(None, (output, removed)):
+        enhancement.check_enhanced_output(path, source)
+    model = o.fitted_model(models)
+    recording = _read(model, source, use, mouth, start, end, preview)
+    enhanced = enhancement.enhance(model, recording, noise=noise, use=use, alpha=alpha)
+    enhanced.save(output)
+    if removed:
+        enhanced.save(removed, removed=True)
+
+
+def detect(
+    source: o.Input,
+    output: Annotated[Path, typer.Option("--output", "-o", help="Audacity labels (.txt), or probabilities (.csv).")],
+    models: o.Models = None,
+    noise: o.Noise = None,
+    use: o.Use = "both",
+    alpha: o.Alpha = None,
+    mouth: o.Mouth = "auto",
+    start: o.Start = None,
+    end: o.End = None,
+    preview: o.Preview = None,
+) -> None:
+    """Find when a talker speaks."""
+    from pyroav.tasks import detection
+
+    o.check_outputs({output: detection.DETECTION_SUFFIXES, preview: (".png",)}, [source, noise, *(models or ())])
+    model = o.fitted_model(models)
+    recording = _read(model, source, use, mouth, start, end, preview)
+    detection.detect(model, recording, noise=noise, use=use, alpha=alpha).save(output)
+
+
+def track(
+    source: o.Input,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The track to write, .csv.")],
+    models: o.Models = None,
+    mouth: o.Mouth = "auto",
+    start: o.Start = None,
+    end: o.End = None,
+    preview: o.Preview = None,
+) -> None:
+    """Write the mouth's posterior position on each frame."""
+    from pyroav.tasks import tracking
+
+    o.check_outputs({output: (".csv",), preview: (".png",)}, [source, *(models or ())])
+    model = o.fitted_model(models)
+    tracking.track(model, _read(model, source, "video", mouth, start, end, preview)).save(output)

@@ -1,0 +1,74 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option
+
+from pyroav.errors import InputError
+
+if TYPE_CHECKING:
+    from pyroav.parts import Coupled
+
+Clips = Annotated[list[Path], Argument(metavar="CLIP...", help="Clean videos of one talker, or folders of them.")]
+Input = Annotated[Path, Argument(metavar="IN", help="A video, or sound alone.")]
+Models = Annotated[
+    list[Path] | None,
+    Option("--model", "-m", help="A fitted .safetensors model, or a .py file with build(). A custom model needs both."),
+]
+Preset = Annotated[str | None, Option(help="A ready-made model: paper.")]
+Mouth = Annotated[str, Option(help="auto; whole, for video already cropped to the lips; or a fixed box, X,Y,W,H.")]
+Start = Annotated[float | None, Option(help="Read from this second.")]
+End = Annotated[float | None, Option(help="Read up to this second.")]
+Preview = Annotated[Path | None, Option(help="Also write the mouth crops to this PNG.")]
+Noise = Annotated[Path | None, Option(help="A sample of the interference alone.")]
+Use = Annotated[Literal["both", "audio", "video"], Option(help="The streams that decide what is speech.")]
+Alpha = Annotated[
+    float | None, Option(min=0, max=1, help="The paper's balance: 0 is video alone, 0.5 both in full, 1 audio alone.")
+]
+Method = Annotated[Literal["em", "stepwise", "svi", "hybrid"] | None, Option(help="[default: em, or else hybrid]")]
+Seed = Annotated[int, Option(min=0, max=2**32, help="Fixes every random choice.")]
+
+
+def _split(models: list[Path] | None) -> tuple[Path | None, Path | None]:
+    code = [path for path in models or () if path.suffix.lower() == ".py"]
+    saved = [path for path in models or () if path not in code]
+    if len(code) > 1 or len(saved) > 1:
+        raise InputError("--model takes at most one fitted model and one .py file")
+    return next(iter(saved), None), next(iter(code), None)
+
+
+def fitted_model(models: list[Path] | None) -> "Coupled":
+    from pyroav.tasks.model_files import load_model
+
+    saved, code = _split(models)
+    if saved is None:
+        raise InputError("give a fitted model with -m MODEL.safetensors; `pyroav fit` makes one")
+    return load_model(saved, code)
+
+
+def model_to_fit(models: list[Path] | None, preset: str | None, seed: int = 0) -> "Coupled":
+    """A preset, a new model from code, or a fitted one to carry on from."""
+    from pyroav.tasks import presets
+
+    saved, code = _split(models)
+    if models and preset:
+        raise InputError("give either --preset or --model, not both")
+    if saved:
+        return fitted_model(models)
+    return presets.build_model(code, seed) if code else presets.preset(preset or "paper")
+
+
+def check_outputs(outputs: dict[Path | None, tuple[str, ...] | None], inputs: list[Path | None]) -> None:
+    """Refuse, before the work, outputs that cannot be written or would replace an input."""
+    from pyroav.media import check_output
+
+    for path, suffixes in outputs.items():
+        if path:
+            check_output(path, [source for source in inputs if source], suffixes)
+
+
+def check_distinct(*outputs: Path | None) -> None:
+    places = [path.resolve() for path in outputs if path]
+    if len(set(places)) < len(places):
+        raise InputError("two outputs have the same name")

@@ -1,0 +1,74 @@
+"""When the talker speaks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from scipy.ndimage import gaussian_filter1d
+
+from pyroav.datasets import Label, format_labels
+from pyroav.errors import InputError
+from pyroav.media import Recording
+from pyroav.media.output import PathLike
+from pyroav.parts import Coupled, Speech
+from pyroav.tasks.listening import hear, listen, stream_weights
+from pyroav.tasks.recordings import Source
+from pyroav.tasks.tables import save_columns, save_text
+
+DETECTION_SUFFIXES = (".txt", ".csv")
+_SMOOTHING_SECONDS = 0.12  # bridges the closures inside words
+_SPEAKING_FROM = 0.35  # of the way from the quietest state to the loudest, in decibels
+_WIDEST_RANGE = 5 * np.log(10)  # 50 dB: digital silence must not drag the threshold into the room's noise
+
+
+@dataclass(eq=False)
+class Detection:
+    """The probability that the talker is speaking, on each frame of a recording."""
+
+    recording: Recording
+    probability: Float[np.ndarray, " frames"]
+
+    @property
+    def labels(self) -> list[Label]:
+        """The stretches where speech is likelier than not, in seconds on the file's timeline."""
+        recording = self.recording
+        edges = np.flatnonzero(np.diff(self.probability > 0.5, prepend=False, append=False))
+        seconds = recording.start + np.clip((edges - 0.5) / recording.front_end.frame_rate, 0, recording.duration)
+        return [Label(start, end, "speech") for start, end in seconds.reshape(-1, 2).tolist() if end > start]
+
+    def save(self, path: PathLike) -> None:
+        """Write Audacity labels or, to a .csv file, each frame's time and probability."""
+        if Path(path).suffix.lower() == ".csv":
+            save_columns(path, {"time": self.recording.times, "probability": self.probability}, self.recording)
+        else:
+            save_text(path, format_labels(self.labels), self.recording)
+
+
+@torch.no_grad()
+def speaking_states(model: Coupled) -> Float[torch.Tensor, " states"]:
+    """1 for each state that is loud enough to be speech. The mean is over log power, so that hum does not count."""
+    audio = model.streams["audio"]
+    if not isinstance(audio, Speech):
+        raise InputError(f"detection needs an audio stream derived from Speech, not {type(audio).__name__}")
+    level = audio.variance.log().mean(1)
+    quietest = level.min().clamp_min(level.max() - _WIDEST_RANGE)
+    return (level >= torch.lerp(quietest, level.max(), _SPEAKING_FROM)).to(level)
+
+
+def detect(
+    model: Coupled,
+    recording: Source,
+    *,
+    noise: Source | None = None,
+    use: str = "both",
+    alpha: float | None = None,
+    weights: Mapping[str, float] | None = None,
+) -> Detection:
+    """Find when the model's talker speaks, whatever else is heard. The arguments are those of `enhance`."""
+    heard = hear(model, recording, use)
+    posterior = listen(model, heard, noise, stream_weights(model, use, alpha, weights))
+    by_frame = (posterior.probs["state"] @ speaking_states(model)).cpu().numpy()
+    return Detection(heard, gaussian_filter1d(by_frame, _SMOOTHING_SECONDS * heard.front_end.frame_rate).clip(0, 1))

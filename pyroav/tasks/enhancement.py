@@ -1,0 +1,95 @@
+"""Recovering a talker's voice."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from pyroav.distributions import power
+from pyroav.media import (
+    AUDIO_SUFFIXES,
+    VIDEO_SUFFIXES,
+    Recording,
+    Sound,
+    check_output,
+    check_picture_output,
+    save_with_picture,
+)
+from pyroav.media.output import PathLike
+from pyroav.parts import Coupled, Posterior
+from pyroav.parts.coupled import seeded
+from pyroav.tasks.listening import hear, listen, stream_weights
+from pyroav.tasks.recordings import Source
+
+
+def check_enhanced_output(path: PathLike, source: PathLike | None) -> None:
+    """Refuse an output that `Enhanced.save` could not write."""
+    check_output(path, [source] if source else [], AUDIO_SUFFIXES + VIDEO_SUFFIXES)
+    if source and Path(path).suffix.lower() in VIDEO_SUFFIXES:
+        check_picture_output(source, path)
+
+
+@dataclass(eq=False)
+class Enhanced:
+    """A recording, and the gain on its spectrum that leaves the talker.
+
+    Attributes:
+        posterior: what the adapted model believed; its `model` holds the estimated gain and noise.
+    """
+
+    recording: Recording
+    gain: Float[Tensor, "frames bins"]
+    posterior: Posterior
+
+    @cached_property
+    def sound(self) -> Sound:
+        """The voice, with the input's rate, channels and length, and no lag."""
+        return self.recording.filtered(self.gain)
+
+    @property
+    def removed(self) -> Sound:
+        """What was taken out: adding it to `sound` gives the input."""
+        return self.recording.filtered(1 - self.gain)
+
+    def save(self, path: PathLike, removed: bool = False) -> None:
+        """Write the voice, or what was removed: as sound, or under a video extension with the picture untouched."""
+        check_enhanced_output(path, self.recording.source)
+        sound = self.removed if removed else self.sound
+        if Path(path).suffix.lower() in VIDEO_SUFFIXES:
+            save_with_picture(self.recording, sound, path)
+        else:
+            sound.save(path)
+
+
+def speech_gain(posterior: Posterior) -> Float[Tensor, "frames bins"]:
+    """The real gain that takes the observed spectrum closest to the speech's posterior mean."""
+    observed = posterior.data.values["audio"]
+    with seeded(0):
+        along = (posterior.estimate("audio") * observed.conj()).real
+    return (along / power(observed).clamp_min(torch.finfo(along.dtype).tiny)).clamp(0, 1)
+
+
+def enhance(
+    model: Coupled,
+    recording: Source,
+    *,
+    noise: Source | None = None,
+    use: str = "both",
+    alpha: float | None = None,
+    weights: Mapping[str, float] | None = None,
+) -> Enhanced:
+    """Recover the model's talker from a noisy recording. The model is left as it was.
+
+    Args:
+        noise: a sample of the interference alone.
+        use: "both", "audio" or "video": the streams that decide the state.
+        alpha: the paper's balance, from 0 (video alone) through 0.5 (both at full weight) to 1 (audio alone).
+        weights: the factor on each named stream's log likelihood, in place of its default.
+    """
+    heard = hear(model, recording, use)
+    posterior = listen(model, heard, noise, stream_weights(model, use, alpha, weights))
+    return Enhanced(heard, speech_gain(posterior), posterior)

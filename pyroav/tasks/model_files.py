@@ -1,0 +1,107 @@
+"""Models as safetensors files. Loading reads tensors and JSON, and never runs code from the file."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+
+from pyroav import parts
+from pyroav.errors import InputError
+from pyroav.media import FrontEnd, atomic_output
+from pyroav.media.output import PathLike
+from pyroav.parts import Coupled
+from pyroav.parts.part import Part
+from pyroav.tasks.presets import build_model
+
+FORMAT_VERSION = 1
+MODEL_SUFFIXES = (".safetensors",)
+LARGEST_FILE = 1 << 30
+_KEY = "pyroav"
+
+
+def _built_in() -> dict[str, type[Part]]:
+    exported = {name: getattr(parts, name) for name in parts.__all__}
+    return {name: kind for name, kind in exported.items() if issubclass(kind, Part)}
+
+
+def _describe(value: Any) -> Any:
+    if not isinstance(value, Part):
+        return value.tolist() if isinstance(value, torch.Tensor) else value
+    name = type(value).__name__
+    if _built_in().get(name) is not type(value):
+        return {"custom": name}
+    return {"part": name, "settings": {key: _describe(setting) for key, setting in value.settings().items()}}
+
+
+def _construct(description: Any, path: PathLike) -> Any:
+    if not isinstance(description, dict):
+        return description
+    if "custom" in description:
+        custom = str(description["custom"])
+        raise InputError(f"{path}: holds a custom part, {custom!r}; pass its code again (--model FILE.py, or code=)")
+    settings = {key: _construct(setting, path) for key, setting in description["settings"].items()}
+    return _built_in()[description["part"]](**settings)
+
+
+def _kinds(description: dict[str, Any]) -> dict[str, str]:
+    return {name: part.get("part") or part["custom"] for name, part in description.items()}
+
+
+def save_model(model: Coupled, path: PathLike) -> None:
+    """Write a model with its structure and front-end settings."""
+    header = {
+        "format": FORMAT_VERSION,
+        "front_end": model.front_end and asdict(model.front_end),
+        "parts": {name: _describe(part) for name, part in model.named_children()},
+    }
+    tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
+    with atomic_output(path) as temporary:
+        temporary.write_bytes(safetensors.torch.save(tensors, {_KEY: json.dumps(header)}))
+
+
+def load_model(path: PathLike, code: PathLike | Coupled | None = None) -> Coupled:
+    """Read a model.
+
+    Args:
+        code: for a model with custom parts, the Python file that builds it, or a new instance to fill.
+    """
+    header, tensors = _read(path)
+    model = code if code is None or isinstance(code, Coupled) else build_model(code)
+    try:
+        if model is None:
+            model = Coupled(**{name: _construct(part, path) for name, part in header["parts"].items()})
+        saved, built = _kinds(header["parts"]), _kinds({name: _describe(part) for name, part in model.named_children()})
+        shapes = [{name: tensor.shape for name, tensor in state.items()} for state in (tensors, model.state_dict())]
+        if differing := sorted(saved.items() ^ built.items()) or sorted(shapes[0].items() ^ shapes[1].items()):
+            cause = "is damaged" if code is None else "was not fitted from this code"
+            raise InputError(f"{path}: {cause}: {differing[0][0]!r} differs")
+        model.to(tensors["started"].dtype).load_state_dict(tensors)
+        model.front_end = header["front_end"] and FrontEnd(**header["front_end"])
+    except (KeyError, TypeError, AttributeError, IndexError) as error:
+        raise InputError(f"{path}: its description of the model is damaged ({error!r})") from error
+    return model
+
+
+def _read(path: PathLike) -> tuple[dict[str, Any], dict[str, torch.Tensor]]:
+    if not Path(path).is_file():
+        raise InputError(f"{path}: no such model file")
+    if Path(path).stat().st_size > LARGEST_FILE:
+        raise InputError(f"{path}: is over the limit of 1 GiB for a model file")
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            header = json.loads((file.metadata() or {})[_KEY])
+            version = int(header["format"])
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    except (safetensors.SafetensorError, OSError) as error:
+        raise InputError(f"{path}: is not a model file, or is cut short ({error})") from error
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path}: is a safetensors file, but not a pyroav model") from error
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path}: has format {version}, and this pyroav reads up to {FORMAT_VERSION}; upgrade pyroav")
+    if damaged := [name for name, tensor in tensors.items() if tensor.isnan().any()]:
+        raise InputError(f"{path}: is damaged: {damaged[0]!r} is not a number")
+    return header, tensors

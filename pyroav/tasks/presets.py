@@ -1,0 +1,37 @@
+"""Ready-made models, and models that users write."""
+
+import runpy
+from collections.abc import Callable
+from pathlib import Path
+
+from pyroav.errors import InputError
+from pyroav.media.output import PathLike
+from pyroav.parts import Coupled, Independent, Lips, Speech
+from pyroav.parts.coupled import seeded
+
+
+def paper() -> Coupled:
+    """Hershey et al. (2004): 32 independent states, 16 lip factors, and one Gaussian for the noise."""
+    return Coupled(Independent(32), audio=Speech(), video=Lips(factors=16))
+
+
+PRESETS: dict[str, Callable[[], Coupled]] = {"paper": paper}
+
+
+def preset(name: str = "paper") -> Coupled:
+    """A new, unfitted model."""
+    if name not in PRESETS:
+        raise InputError(f"unknown preset {name!r}; choose from {', '.join(PRESETS)}")
+    return PRESETS[name]()
+
+
+def build_model(code: PathLike, seed: int = 0) -> Coupled:
+    """Run a Python file, and return the new model that its `build()` makes."""
+    if not Path(code).is_file():
+        raise InputError(f"{code}: no such file")
+    with seeded(seed):
+        build = runpy.run_path(str(code), run_name=Path(code).stem).get("build")
+        model = build() if callable(build) else None
+    if not isinstance(model, Coupled):
+        raise InputError(f"{code}: must define build(), which returns a pyroav.Coupled model")
+    return model

@@ -1,0 +1,22 @@
+"""Writing results as text."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from pyroav.media import Recording, atomic_output, check_output
+from pyroav.media.output import PathLike
+
+
+def save_text(path: PathLike, text: str, about: Recording | None = None) -> None:
+    """Write UTF-8 atomically, and never over the file that the text is `about`."""
+    check_output(path, [about.source] if about and about.source else [])
+    with atomic_output(path) as temporary:
+        temporary.write_text(text, encoding="utf-8")
+
+
+def save_columns(path: PathLike, columns: Mapping[str, np.ndarray], about: Recording | None = None) -> None:
+    """Write numbers as CSV, with an empty cell for NaN."""
+    rows = np.column_stack(list(columns.values())).tolist()
+    lines = (",".join("" if value != value else f"{value:.4f}" for value in row) for row in rows)
+    save_text(path, "\n".join([",".join(columns), *lines]) + "\n", about)

@@ -1,0 +1,47 @@
+"""Where the mouth is."""
+
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+import torch
+from jaxtyping import Float
+
+from pyroav.errors import InputError
+from pyroav.media import Recording
+from pyroav.media.output import PathLike
+from pyroav.parts import Coupled, Lips
+from pyroav.parts.coupled import seeded
+from pyroav.tasks.recordings import Source, read, require_fitted, require_lips
+from pyroav.tasks.tables import save_columns
+
+
+@dataclass(eq=False)
+class Track:
+    """The centre of the mouth on each frame, as (x, y) in the picture's pixels; NaN where it is not seen."""
+
+    recording: Recording
+    position: Float[np.ndarray, "frames 2"]
+    deviation: Float[np.ndarray, "frames 2"]
+
+    def save(self, path: PathLike) -> None:
+        """Write the columns time, x, y, x_sd and y_sd, with empty cells where the mouth is not seen."""
+        columns = dict(zip(("x", "y", "x_sd", "y_sd"), (*self.position.T, *self.deviation.T), strict=True))
+        save_columns(path, {"time": self.recording.times} | columns, self.recording)
+
+
+@torch.no_grad()
+def track(model: Coupled, recording: Source) -> Track:
+    """The posterior position of the mouth: the front end's box, moved by the model's latent shift."""
+    require_fitted(model, "video")
+    lips, seen = model.streams["video"], read(model, recording)
+    if not isinstance(lips, Lips):
+        raise InputError(f"tracking needs a video stream derived from Lips, not {type(lips).__name__}")
+    require_lips(seen)
+    with seeded(0):
+        belief = model.infer({"video": lips.observe(seen)}).probs["shift"]
+    shift, spread = (part.cpu().numpy()[:, ::-1] for part in lips.position(belief))
+    corner, size = np.split(cast(np.ndarray, seen.boxes), 2, axis=1)
+    pixel = np.where(seen.lips_visible.numpy()[:, None], size / seen.front_end.mouth_size[::-1], np.nan)
+    # A shift is a whole number of crop pixels, so rounding adds the variance of a uniform pixel.
+    return Track(seen, corner + size / 2 + shift * pixel, np.sqrt(spread**2 + 1 / 12) * pixel)
