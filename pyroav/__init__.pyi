@@ -1,5 +1,6 @@
 from . import datasets as datasets
 from . import distributions as distributions
+from . import plots as plots
 from .datasets import SyntheticTalker as SyntheticTalker
 from .distributions import ComplexNormal as ComplexNormal
 from .errors import InputError as InputError
