@@ -19,8 +19,10 @@ from .parts import Posterior as Posterior
 from .parts import Speech as Speech
 from .parts import Stream as Stream
 from .parts import Uniform as Uniform
+from .tasks.demo import demo as demo
 from .tasks.detection import detect as detect
 from .tasks.enhancement import enhance as enhance
+from .tasks.evaluation import evaluate as evaluate
 from .tasks.model_files import load_model as load_model
 from .tasks.model_files import save_model as save_model
 from .tasks.presets import build_model as build_model

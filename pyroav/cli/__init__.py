@@ -8,11 +8,18 @@ from typing import Annotated
 
 import typer
 
-from pyroav.cli import learning, listening
+from pyroav.cli import experiments, learning, listening
 from pyroav.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (learning.fit, listening.enhance, listening.detect, listening.track):
+for command in (
+    learning.fit,
+    listening.enhance,
+    listening.detect,
+    listening.track,
+    experiments.evaluate,
+    experiments.demo,
+):
     app.command()(command)
 
 

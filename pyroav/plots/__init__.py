@@ -1,6 +1,19 @@
 """Matplotlib figures. Each draws on the axes that it is given, or on a new pyplot figure, and returns them."""
 
+from pyroav.plots.experiments import evaluation
 from pyroav.plots.figures import save_figure
 from pyroav.plots.fits import bound
+from pyroav.plots.parameters import lip_basis, state_ellipses, states, transitions
+from pyroav.plots.recordings import spectrograms, track
 
-__all__ = ["bound", "save_figure"]
+__all__ = [
+    "bound",
+    "evaluation",
+    "lip_basis",
+    "save_figure",
+    "spectrograms",
+    "state_ellipses",
+    "states",
+    "track",
+    "transitions",
+]

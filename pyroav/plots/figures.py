@@ -52,6 +52,10 @@ def array(tensor: Tensor) -> np.ndarray:
     return tensor.detach().cpu().numpy()
 
 
+def decibels(power: np.ndarray) -> np.ndarray:
+    return 10 * np.log10(np.maximum(power, 1e-30))
+
+
 def save_figure(figure: Figure | Axes | ManyAxes, path: PathLike) -> None:
     """Write a figure, or the one that holds these axes, atomically and in the format that the extension names."""
     check_output(path, suffixes=[f".{kind}" for kind in FigureCanvasBase.get_supported_filetypes()])

@@ -1,0 +1,118 @@
+"""The ways of enhancing one mixture that an evaluation compares, and how each is scored."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import product
+from typing import NamedTuple, cast
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from pyroav.datasets import si_sdr, snr
+from pyroav.distributions import power
+from pyroav.distributions.chains import IMPOSSIBLE
+from pyroav.media import Recording
+from pyroav.parts import Coupled, Lips, Posterior
+from pyroav.parts.coupled import seeded
+from pyroav.tasks.enhancement import enhance, speech_gain
+from pyroav.tasks.listening import listen, stream_weights, watches
+
+AUDIO_WEIGHTS = tuple(4.0**-step for step in range(7))
+OTHER_WEIGHTS = (1.0, 1 / 4, 1 / 16)
+SPEECH_THRESHOLD = 0.1  # of a signal's own mean power
+
+Gain = Float[Tensor, "frames bins"]
+Weights = tuple[tuple[str, float], ...]
+
+
+class Scores(NamedTuple):
+    si_sdr_gain: float  # dB, over the mixture's
+    snr: float  # dB, the paper's measure
+    detection: float  # per cent of frames
+
+
+def score(gain: Gain, noisy: Recording, clean: Recording) -> Scores:
+    """How near to the clean clip a gain takes the noisy one."""
+    voice, truth = noisy.filtered(gain).samples[0], cast(np.ndarray, clean.waveform)
+    agreed = _loud(gain.cpu() * cast(Tensor, noisy.spectrum)) == _loud(cast(Tensor, clean.spectrum))
+    gained = si_sdr(voice, truth) - si_sdr(cast(np.ndarray, noisy.waveform), truth)
+    return Scores(gained, snr(voice, truth), 100 * float(agreed.double().mean()))
+
+
+def _loud(spectrum: Tensor) -> Tensor:
+    by_frame = power(spectrum).sum(1)
+    return by_frame > SPEECH_THRESHOLD * by_frame.mean()
+
+
+def named_weights(model: Coupled) -> dict[str, Weights]:
+    """Each stream's weight in the conditions that fix them."""
+    named = {"audio": stream_weights(model, alpha=1), "default": stream_weights(model)}
+    if watches(model):
+        named |= {"av": stream_weights(model, alpha=0.5), "default-audio": stream_weights(model, "audio")}
+    if "video" in model.streams:
+        named["video"] = stream_weights(model, "video", weights={"video": 1.0})
+    return {name: tuple(weights.items()) for name, weights in named.items()}
+
+
+def _searched_weights(model: Coupled) -> Iterator[Weights]:
+    for audio, other in product(AUDIO_WEIGHTS, OTHER_WEIGHTS):
+        yield tuple((name, audio if name == "audio" else other) for name in model.streams)
+
+
+def clean_evidence(model: Coupled, clean: Recording) -> Float[Tensor, "frames states"]:
+    """What the clean sound alone says about the state."""
+    return listen(model, clean, None, stream_weights(model, alpha=1)).beliefs["state"].evidence
+
+
+def _gain_given(posterior: Posterior, evidence: Float[Tensor, "frames states"]) -> Gain:
+    other = replace(posterior, beliefs=dict(posterior.beliefs))
+    other.believe("state", evidence)
+    return speech_gain(other)
+
+
+@torch.no_grad()
+def weighted_gains(
+    model: Coupled, noisy: Recording, sample: Recording, reference: Float[Tensor, "frames states"]
+) -> Iterator[tuple[Weights | str, Gain]]:
+    """The gain under each set of weights, then with the state from the `reference` evidence, and doing nothing.
+
+    The defaults, and sound alone, are runs of `enhance`. The others weigh the default run's evidence afresh, with its
+    gain, noise and shift held, so the video is not looked at again.
+    """
+    named = named_weights(model)
+    default = enhance(model, noisy, noise=sample)
+    yield named["default"], default.gain
+    done = {named["default"]}
+    for weights in {named["audio"], named.get("default-audio", named["audio"])} - done:
+        yield weights, enhance(model, noisy, noise=sample, use="audio", weights=dict(weights)).gain
+        done.add(weights)
+
+    posterior = default.posterior
+    with seeded(0):
+        tables = {
+            name: posterior.evidence(name, "state") * seen[:, None] for name, seen in posterior.data.present.items()
+        }
+    for weights in dict.fromkeys([*named.values(), *_searched_weights(model)]):
+        if weights not in done:
+            yield weights, _gain_given(posterior, _weighted_sum(tables, dict(weights)))
+    yield "clean-reference", _gain_given(posterior, reference)
+    yield "noisy", torch.ones_like(default.gain)
+
+
+def _weighted_sum(tables: Mapping[str, Tensor], weights: Mapping[str, float]) -> Tensor:
+    return torch.stack([weights[name] * table for name, table in tables.items()]).sum(0)
+
+
+def has_shift(model: Coupled) -> bool:
+    return isinstance(lips := model.streams.get("video"), Lips) and lips.max_shift > 0
+
+
+def without_shift(model: Coupled) -> Coupled:
+    """A copy that is sure that the lips are in the middle of the crop."""
+    pinned = copy.deepcopy(model)
+    logits = pinned.variables()["shift"].logits
+    logits.fill_(IMPOSSIBLE)[len(logits) // 2] = 0
+    return pinned
