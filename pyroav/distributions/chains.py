@@ -140,10 +140,9 @@ def expected_counts(chain: Chain, smoothed: Smoothed) -> Float[Tensor, "1+states
     return torch.cat([smoothed.log_marginals[chain.first_frames].exp().sum(0, keepdim=True), moves])
 
 
-def table_entries(chain: Chain, path: Int[Tensor, "*batch frames"]) -> Int[Tensor, "*batch frames"]:
-    """The entry of the flattened `chain.log_table` that each frame of a path uses."""
-    row = (path.roll(1, -1) + 1).masked_fill(chain.first_frames, 0)
-    return row * len(chain.log_initial) + path
+def log_steps(chain: Chain, path: Int[Tensor, "*batch frames"]) -> Float[Tensor, "*batch frames"]:
+    """The log prior of each state of a path, given the one before."""
+    return chain.log_table[(path.roll(1, -1) + 1).masked_fill(chain.first_frames, 0), path]
 
 
 def _walk(chain: Chain, scores: Float[Tensor, "*batch frames states"]) -> Int[Tensor, "*batch frames"]:

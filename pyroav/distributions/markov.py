@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from jaxtyping import Float, Int
-from pyro.distributions import TorchDistribution, constraints
+from pyro.distributions import Delta, TorchDistribution, constraints
 from torch import Tensor
 
 from pyroav.distributions import chains
@@ -57,44 +57,55 @@ class MarkovChain(TorchDistribution):
         return chains.sample_paths(self.chain, self.evidence, sample_shape)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        prior = self.chain.log_table.flatten()[chains.table_entries(self.chain, value)]
+        prior = chains.log_steps(self.chain, value)
         likelihood = self.evidence[torch.arange(len(self.evidence), device=value.device), value]
         return (prior + likelihood - self.smoothed.log_evidence).sum(-1)
 
 
-class ChainFrames(SparseCategorical):
-    """A chain's frames, for a plate: they are scored and enumerated by their marginals, but sampled as one path."""
+class ChainSteps(TorchDistribution):
+    """A chain's frames, for a plate: sampled as one path, with each frame scored given the one before."""
+
+    arg_constraints = {}  # noqa: RUF012
+    support = constraints.nonnegative_integer
+
+    def __init__(self, paths: MarkovChain, batch_shape: Sequence[int] | None = None) -> None:
+        self.paths = paths
+        super().__init__(torch.Size(batch_shape or paths.event_shape), validate_args=False)
+
+    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "ChainSteps":
+        return ChainSteps(self.paths, batch_shape)
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return self.paths.sample((*sample_shape, *self.batch_shape[:-1]))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return chains.log_steps(self.paths.chain, value)
+
+
+class ChainMarginals(SparseCategorical):
+    """A posterior's frames, for a plate: sampled as one path, but scored and enumerated by their marginals."""
 
     def __init__(self, paths: MarkovChain, log_marginals: Float[Tensor, "frames states"], tail: float = 0.0) -> None:
         super().__init__(log_marginals, tail)
         self.paths = paths
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return self.paths.sample((*sample_shape, *self.batch_shape[:-1]))
+        return ChainSteps(self.paths, self.batch_shape).sample(sample_shape)
 
 
-class PathCounts(TorchDistribution):
-    """How often a path starts in each state (row 0) and makes each transition; scored as the path's log prior.
+class ExpectedCounts(Delta):
+    """A site through which a guide tells the model how often it expects each start (row 0) and each transition.
 
-    The log prior is linear in the counts. So when a guide supplies expected counts in their place, the same site
-    gives the expected log prior, which is what an ELBO enumerated frame by frame lacks.
+    A path's log prior is linear in those counts, so scoring them gives the expected log prior, which an ELBO that
+    enumerates frame by frame cannot compute. Without a guide they are zero, and the path scores itself.
     """
 
-    arg_constraints = {}  # noqa: RUF012
-    support = constraints.independent(constraints.nonnegative, 2)
+    def __init__(self, log_table: Float[Tensor, "*batch 1+states states"]) -> None:
+        super().__init__(torch.zeros_like(log_table), event_dim=2, validate_args=False)
+        self.log_table = log_table
 
-    def __init__(self, chain: chains.Chain, path: Int[Tensor, "*batch frames"], batch_shape: Sequence[int] = ()):
-        self.chain, self.path = chain, path
-        super().__init__(torch.Size(batch_shape), chain.log_table.shape, validate_args=False)
+    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "ExpectedCounts":
+        return ExpectedCounts(self.log_table.expand(*batch_shape, -1, -1))
 
-    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "PathCounts":
-        return PathCounts(self.chain, self.path, batch_shape)
-
-    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        entries = chains.table_entries(self.chain, self.path)
-        counts = self.chain.log_initial.new_zeros(*entries.shape[:-1], self.event_shape.numel())
-        counts.scatter_add_(-1, entries, torch.ones_like(entries, dtype=counts.dtype))
-        return counts.reshape(self.shape()).expand(self.shape(torch.Size(sample_shape)))
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        return (value * self.chain.log_table).sum((-2, -1))
+    def log_prob(self, x: Tensor) -> Tensor:
+        return (x * self.log_table).sum((-2, -1))

@@ -74,11 +74,12 @@ class ShiftedImage(TorchDistribution):
             )
 
     def log_prob(self, value: Float[Tensor, "*#batch height width"]) -> Tensor:
-        value, template = value - self.background, (self.template - self.background).flatten(-2)
-        window = windows(value, self.shift, self.max_shift).flatten(-2)
+        # Windows are cut before any parameter is involved: the gradient of cutting is as large as every window.
+        window = windows(value, self.shift, self.max_shift).flatten(-2) - self.background
+        template = (self.template - self.background).flatten(-2)
         window_squares = window.square().sum(-1)
         inside = window_squares - 2 * torch.einsum("...p,...p->...", window, template) + template.square().sum(-1)
-        outside = value.square().sum((-2, -1)) - window_squares
+        outside = (value - self.background).square().sum((-2, -1)) - window_squares
         pixels = template.shape[-1]
         log_density = gaussian_log_density(inside, pixels, self.pixel_variance) + gaussian_log_density(
             outside, self.event_shape.numel() - pixels, self.background_variance

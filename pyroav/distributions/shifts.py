@@ -4,13 +4,13 @@ An image is larger than its window by `2 * max_shift` each way. Shift `row * (2 
 window's top left corner at (row, column), so the middle shift is the centred window. Nothing wraps around.
 """
 
-from collections.abc import Iterator
+from itertools import repeat
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-_FRAMES_PER_FFT = 128  # keeps each batch of transforms in cache
+_TRANSFORMS_PER_BLOCK = 96  # keeps each block in cache
 
 
 def offsets(max_shift: int) -> Int[Tensor, "shifts 2"]:
@@ -41,15 +41,13 @@ def correlate(
     size = images.shape[-2:]
     down, across = (whole - part + 1 for whole, part in zip(size, kernels.shape[-2:], strict=True))
 
-    def kernel_spectra() -> Iterator[Tensor]:
-        for block in kernels.split(_FRAMES_PER_FFT):
-            spectrum = torch.fft.rfft2(block, s=size).conj().resolve_conj()
-            yield spectrum
-        while True:  # kernels that all frames share are transformed once
-            yield spectrum
+    frames = max(1, _TRANSFORMS_PER_BLOCK // kernels.shape[1])
+    spectra = (torch.fft.rfft2(block, s=size).conj().resolve_conj() for block in kernels.split(frames))
 
     blocks = []
-    for block, kernel in zip(images.split(_FRAMES_PER_FFT), kernel_spectra(), strict=False):
+    for block, kernel in zip(
+        images.split(frames), repeat(next(spectra)) if len(kernels) == 1 else spectra, strict=False
+    ):
         product = torch.fft.rfft2(block)[:, None] * kernel
         wanted_rows = torch.fft.ifft(product, dim=-2)[..., :down, :]
         blocks.append(torch.fft.irfft(wanted_rows, n=size[1])[..., :across].contiguous())
@@ -60,4 +58,4 @@ def window_sums(images: Float[Tensor, "frames height width"], max_shift: int) ->
     """The sum of each image's window at every shift."""
     side = 2 * max_shift + 1
     down, across = (images.new_ones(side, size).triu().tril(size - side) for size in images.shape[-2:])
-    return (down @ images @ across.T).flatten(1)
+    return ((images @ across.T).mT @ down.T).mT.flatten(1)

@@ -9,6 +9,7 @@ from pyroav.parts import Coupled, Frames
 from pyroav.parts.sprite import principal_components
 
 _DIMENSIONS = 12
+_CANDIDATES = 8
 _LLOYD_STEPS = 15
 
 
@@ -31,13 +32,15 @@ def initialise(model: Coupled, data: Frames) -> None:
 
 
 def k_means(points: Float[Tensor, "points dimensions"], clusters: int) -> Int[Tensor, " points"]:
-    """Lloyd's algorithm from k-means++ seeds, on the points' device. With too few distinct points, some stay empty."""
+    """Lloyd's algorithm from greedy k-means++ seeds, on the points' device. Clusters may be left empty."""
     centres = points.new_empty(clusters, points.shape[1])
-    nearest = torch.ones_like(points[:, 0])
-    for number in range(clusters):
-        centres[number] = points[(nearest.cumsum(0) < torch.rand(()) * nearest.sum()).sum().clamp_max(len(points) - 1)]
-        distance = (points - centres[number]).square().sum(1)
-        nearest = torch.minimum(nearest, distance) if number else distance
+    centres[0] = points[torch.randint(len(points), ())]
+    nearest = (points - centres[0]).square().sum(1)
+    for number in range(1, clusters):
+        candidates = points[(nearest + 1e-20).multinomial(_CANDIDATES, replacement=True)]
+        distances = torch.minimum(nearest, torch.cdist(candidates, points).square())
+        best = distances.sum(1).argmin()
+        centres[number], nearest = candidates[best], distances[best]
     for _ in range(_LLOYD_STEPS):
         labels = torch.addmm(centres.square().sum(1), points, centres.T, alpha=-2).argmin(1)
         counts = labels.bincount(minlength=clusters)[:, None]

@@ -121,9 +121,9 @@ class Coupled(Part):
         It returns the discrete variables and the observations by name. The other arguments are the guide's.
         """
         register_with_pyro(self)
-        for name, parameter in self.named_values().items():
-            if parameter.prior and not parameter.substituted:  # a point estimate is observed at its own value
-                pyro.sample(name, parameter.prior.distribution, obs=parameter.value)
+        for name, parameter in self.named_values().items():  # a drawn parameter has a site of its own instead
+            if isinstance(data, Frames) and (prior := parameter.prior) and not parameter.substituted:
+                pyro.factor(f"{name}.prior", prior.distribution.log_prob(parameter.value))
         given = data if isinstance(data, Frames) else None
         lengths = data.lengths if isinstance(data, Frames) else (data,)
         streams = list(given.values if given else self.streams)

@@ -89,6 +89,9 @@ class Part(nn.Module):
             self.get_buffer(f"{name}_floor").fill_(floor)
             self._assign(name, value)
 
+    def prior(self, name: str) -> Prior | None:
+        return self.priors.get(name)
+
     def learns(self, name: str) -> bool:
         """False while the parameter is frozen, when assigning to it does nothing."""
         return name not in self._frozen
@@ -142,7 +145,7 @@ class Value(NamedTuple):
 
     @property
     def prior(self) -> Prior | None:
-        return self.owner.priors.get(self.attribute) if self.declared else None
+        return self.owner.prior(self.attribute) if self.declared else None
 
     @property
     def substituted(self) -> bool:

@@ -7,16 +7,15 @@ import pyro
 import pyro.distributions as dist
 import torch
 from jaxtyping import Float, Int
+from pyro import poutine
 from pyro.distributions import constraints
 from pyro.nn import PyroParam
 from torch import Tensor
 
 from pyroav.distributions import MarkovChain, SparseCategorical, chains
-from pyroav.distributions.markov import ChainFrames, PathCounts
+from pyroav.distributions.markov import ChainMarginals, ChainSteps, ExpectedCounts
 from pyroav.errors import InputError
 from pyroav.parts.part import Part, Prior, Statistics
-
-_ENUMERATE = {"enumerate": "parallel"}
 
 
 class Belief(NamedTuple):
@@ -31,7 +30,7 @@ class Belief(NamedTuple):
     @classmethod
     def of(cls, log_probs: Tensor, evidence: Tensor, log_evidence: Tensor, counts: Tensor | None = None) -> "Belief":
         # Subnormal numbers make every later matrix product many times slower on some processors.
-        probs = torch.nn.functional.threshold(log_probs, -60.0, chains.IMPOSSIBLE).exp()
+        probs = torch.nn.functional.threshold(log_probs.softmax(-1), 1e-26, 0.0)
         return cls(log_probs, probs, evidence, log_evidence, probs.sum(0) if counts is None else counts)
 
     @property
@@ -59,7 +58,7 @@ class Variable(Part):
 
     def guide(self, name: str, belief: Belief, lengths: Sequence[int], frames: pyro.plate, tail: float) -> Tensor:
         with frames:
-            return pyro.sample(name, SparseCategorical(belief.log_probs, tail), infer=_ENUMERATE)
+            return pyro.sample(name, SparseCategorical(belief.log_probs, tail), infer={"enumerate": "parallel"})
 
     def statistics(self, belief: Belief) -> Statistics:
         return {"counts": belief.counts}
@@ -69,15 +68,19 @@ class Variable(Part):
 
     def _declare_probs(self, name: str, shape: tuple[int, ...], pseudocounts: Tensor | float) -> None:
         setattr(self, name, PyroParam(torch.full(shape, 1 / self.size), constraints.simplex))
-        extra = torch.as_tensor(pseudocounts, dtype=torch.float64)
+        extra = torch.as_tensor(pseudocounts)
         if extra.shape not in ((), shape) or not bool((extra >= 0).all()):
             raise InputError(f"pseudocounts must be a number or a table of shape {shape}, and not negative")
-        if extra.any():
-            self.priors[name] = Prior(dist.Dirichlet(1 + extra.expand(shape), validate_args=False), conjugate=True)
+        self.register_buffer(f"{name}_pseudocounts", extra.expand(shape).float().clone(), persistent=False)
+
+    def prior(self, name: str) -> Prior | None:
+        extra = self._buffers.get(f"{name}_pseudocounts")
+        if name in self.priors or extra is None or not extra.any():
+            return super().prior(name)
+        return Prior(dist.Dirichlet(1 + extra, validate_args=False).to_event(), conjugate=True)
 
     def _set_probs(self, name: str, counts: Tensor) -> None:
-        if (prior := self.priors.get(name)) and prior.conjugate:
-            counts = counts + (prior.distribution.concentration - 1).to(counts)
+        counts = counts + self.get_buffer(f"{name}_pseudocounts")
         total = counts.sum(-1, keepdim=True)
         setattr(self, name, torch.where(total > 0, counts / total, getattr(self, name)))
 
@@ -105,8 +108,8 @@ class Independent(Variable):
     def posterior(self, evidence: Float[Tensor, "frames values"], lengths: Sequence[int]) -> Belief:
         peak = evidence.detach().amax(-1, keepdim=True)
         joint = evidence - peak + self._log_prior()
-        total = joint.logsumexp(-1, keepdim=True)
-        return Belief.of(joint - total, evidence, (total + peak)[:, 0])
+        log_probs = joint.log_softmax(-1)
+        return Belief.of(log_probs, evidence, joint.amax(-1) - log_probs.amax(-1) + peak[:, 0])
 
     def update(self, statistics: Statistics) -> None:
         self._set_probs("probs", statistics["counts"])
@@ -149,7 +152,7 @@ class Markov(Variable):
         super().__init__(size)
         self.pseudocounts = pseudocounts
         self._declare_probs("transitions", (size, size), pseudocounts)
-        self._declare_probs("initial", (size,), float(bool(self.priors)))
+        self._declare_probs("initial", (size,), float(self.prior("transitions") is not None))
 
     def paths(self, lengths: Sequence[int], evidence: Float[Tensor, "frames values"] | None = None) -> MarkovChain:
         """The distribution of whole paths: filtering, pair marginals, Viterbi (`mode`) and sampling."""
@@ -157,21 +160,19 @@ class Markov(Variable):
 
     def model(self, name: str, lengths: Sequence[int], frames: pyro.plate) -> Tensor:
         paths = self.paths(lengths)
-        with frames:
-            path = pyro.sample(name, ChainFrames(paths, paths.evidence).mask(False))
-        pyro.sample(f"{name}.counts", PathCounts(paths.chain, path))
-        return path
+        counts = pyro.sample(f"{name}.counts", ExpectedCounts(paths.chain.log_table))
+        with frames, poutine.mask(mask=not counts.any()):
+            return pyro.sample(name, ChainSteps(paths))
 
     def guide(self, name: str, belief: Belief, lengths: Sequence[int], frames: pyro.plate, tail: float) -> Tensor:
         paths = self.paths(lengths, belief.evidence)
-        with frames:
-            path = pyro.sample(name, ChainFrames(paths, belief.log_probs, tail), infer=_ENUMERATE)
-        # The frames above count their marginals' entropies; this site takes back what neighbours share.
         log_table = paths.chain.log_table if belief.counts.requires_grad else paths.chain.log_table.detach()
         expected_log_q = belief.divergence.sum() + (belief.counts * log_table).sum()
+        # The frames below count their marginals' entropies; this site takes back what neighbours share.
         shared = expected_log_q - (belief.probs * belief.log_probs).sum()
         pyro.sample(f"{name}.counts", dist.Delta(belief.counts, shared, event_dim=2))
-        return path
+        with frames:
+            return pyro.sample(name, ChainMarginals(paths, belief.log_probs, tail), infer={"enumerate": "parallel"})
 
     def posterior(self, evidence: Float[Tensor, "frames values"], lengths: Sequence[int]) -> Belief:
         paths = self.paths(lengths, evidence)
