@@ -63,7 +63,7 @@ def demo(output: Folder = Path("pyroav-demo"), seed: o.Seed = 0) -> None:
     (figure,) = prepare_folder(output, ["spectrograms.png"])
     typer.echo(f"Learning a synthetic talker from {task.ENROLMENT_SECONDS} s, then removing a second synthetic voice.")
     result = task.demo(output, seed=seed)
-    headline = f"SI-SDR gain on synthetic voices: {result.gain:+.1f} dB ({result.before:.1f} to {result.after:.1f} dB)"
+    headline = f"SI-SDR gain on synthetic voices: {result.gain:+.1f} dB"
     plots = _plots()
     axes = plots.spectrograms(result.enhanced, result.clean)
     axes[0].figure.suptitle(headline)

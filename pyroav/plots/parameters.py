@@ -25,7 +25,8 @@ _SETTLING_STEPS = 1000
 def states(model: Coupled, axes: ManyAxes | None = None, most: int = 16) -> np.ndarray:
     """The `most` likeliest states, loudest first: each one's spectrum beside its mean lips.
 
-    The axes are [states, 2], or [states, 1] for a model with only one of the two.
+    The axes are [states, 2], or [states, 1] for a model with only one of the two. Given axes, it shows as many states
+    as they hold.
     """
     speech, lips = _find(model, Speech), _find(model, Lips)
     if speech is None and lips is None:
@@ -33,7 +34,8 @@ def states(model: Coupled, axes: ManyAxes | None = None, most: int = 16) -> np.n
     if most < 1:
         raise InputError(f"most must be at least 1, not {most}")
     shares, widths = _shares(model), [1.5] * (speech is not None) + [1.1] * (lips is not None)
-    shown = np.argsort(-shares, kind="stable")[: most if axes is None else max(1, np.size(axes) // len(widths))]  # type: ignore[arg-type]
+    count = most if axes is None else max(1, np.asarray(axes, dtype=object).size // len(widths))
+    shown = np.argsort(-shares, kind="stable")[:count]
     if speech is not None:
         shown = shown[np.argsort(-array(speech.variance.sum(1))[shown], kind="stable")]
     across = min(_STATES_ACROSS, len(shown))
@@ -98,8 +100,9 @@ def state_ellipses(model: Coupled, factors: tuple[int, int] = (0, 1), ax: Axes |
         colours = list(scale.to_rgba(levels))
         ax.figure.colorbar(scale, ax=ax, label="The state's mean power (dB)")
     for state, centre, (across, up), colour in zip(shown, centres, deviations, colours, strict=True):
-        ax.add_patch(Ellipse(centre, 2 * across, 2 * up, facecolor=(colour, 0.18), edgecolor=colour))
-        ax.annotate(str(state), centre, ha="center", va="center", fontsize="x-small")
+        ax.add_patch(Ellipse(centre, 2 * across, 2 * up, facecolor=(colour, 0.04), edgecolor=colour, linewidth=1.2))
+        ax.plot(*centre, "o", color=colour, markersize=5, markeredgecolor="black", markeredgewidth=0.4)
+        ax.annotate(str(state), centre, (3, 3), textcoords="offset points", fontsize="x-small")
     ax.autoscale_view()
     ax.set(xlabel=f"Lip factor {factors[0]}", ylabel=f"Lip factor {factors[1]}")
     return ax

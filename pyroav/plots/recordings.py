@@ -1,10 +1,10 @@
 """What a model made of a recording."""
 
+from pathlib import Path
 from typing import cast
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
 from pyroav.distributions import power
@@ -46,9 +46,9 @@ def spectrograms(enhanced: Enhanced, clean: Source | Sound | None = None, axes: 
         aspect="auto",
         extent=(*seconds, -0.5, belief.shape[1] - 0.5),
     )
-    panels[0].set(ylabel="State, quiet to loud")
-    panels[0].set_title(f"State posterior: {plain(recording.name)}", loc="left")
-    panels[0].yaxis.set_major_locator(MaxNLocator(4, integer=True))
+    panels[0].set(ylabel="State")
+    panels[0].set_yticks([0, belief.shape[1] - 1], ["quiet", "loud"])
+    panels[0].set_title(f"State posterior: {plain(Path(recording.name).name)}", loc="left")
     panels[0].figure.colorbar(image, ax=panels[0], label="Probability", pad=0.01, aspect=20 / len(powers))
 
     top = float(np.percentile(decibels(_columns(noisy)), 99.95))
@@ -65,7 +65,7 @@ def spectrograms(enhanced: Enhanced, clean: Source | Sound | None = None, axes: 
         ax.set(ylabel="Frequency (kHz)")
         ax.set_title(title, loc="left")
     panels[-1].set(xlabel="Time (s)")
-    panels[-1].figure.colorbar(image, ax=list(panels[1:]), label="Power (dB re full scale)", pad=0.01, aspect=22)
+    panels[-1].figure.colorbar(image, ax=list(panels[1:]), label="Power (dB)", pad=0.01, aspect=22)
     return panels
 
 
@@ -98,7 +98,7 @@ def track(track: Track, ax: Axes | None = None) -> Axes:
         ax.plot(times, moved, label=label, linewidth=1.2, **style)
         ax.fill_between(times, moved - spread, moved + spread, color=style["color"], alpha=0.2, linewidth=0)
     ax.set(xlabel="Time (s)", ylabel="Mouth position (pixels)", xlim=(times[0], times[-1]))
-    ax.set_title(plain(track.recording.name), loc="left")
+    ax.set_title(plain(Path(track.recording.name).name), loc="left")
     ax.margins(y=0.2)
     ax.legend(loc="upper right", ncols=2)
     return ax

@@ -80,7 +80,7 @@ def evaluate(
                     found[key, level].append(Trial(str(key), level, number, seed, noise, *scores))
                 report(number + 1, f"{number + 1} of {len(tested)} clips")
 
-    trials, best_weights = _name_conditions(model, found, levels)
+    trials, best_weights = _name_conditions(fitted, found, levels)
     notes = [f"Translated video was skipped: {obstacle}."] if obstacle else []
     names = [noise.name for noise in noises]
     return Evaluation(trials, _describe(enrolled), _describe(tested), names, seeds, best_weights, notes)

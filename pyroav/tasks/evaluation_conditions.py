@@ -14,7 +14,7 @@ from torch import Tensor
 from pyroav.datasets import si_sdr, snr
 from pyroav.distributions import power
 from pyroav.distributions.chains import IMPOSSIBLE
-from pyroav.media import Recording
+from pyroav.media import Recording, istft
 from pyroav.parts import Coupled, Lips, Posterior
 from pyroav.parts.coupled import seeded
 from pyroav.tasks.enhancement import enhance, speech_gain
@@ -36,8 +36,9 @@ class Scores(NamedTuple):
 
 def score(gain: Gain, noisy: Recording, clean: Recording) -> Scores:
     """How near to the clean clip a gain takes the noisy one."""
-    voice, truth = noisy.filtered(gain).samples[0], cast(np.ndarray, clean.waveform)
-    agreed = _loud(gain.cpu() * cast(Tensor, noisy.spectrum)) == _loud(cast(Tensor, clean.spectrum))
+    spectrum, truth = gain.to("cpu", torch.float32) * cast(Tensor, noisy.spectrum), cast(np.ndarray, clean.waveform)
+    voice = istft(spectrum, noisy.front_end.window, noisy.front_end.hop, len(truth)).numpy()
+    agreed = _loud(spectrum) == _loud(cast(Tensor, clean.spectrum))
     gained = si_sdr(voice, truth) - si_sdr(cast(np.ndarray, noisy.waveform), truth)
     return Scores(gained, snr(voice, truth), 100 * float(agreed.double().mean()))
 
