@@ -19,6 +19,8 @@ from .parts import Posterior as Posterior
 from .parts import Speech as Speech
 from .parts import Stream as Stream
 from .parts import Uniform as Uniform
+from .tasks.checking import check as check
+from .tasks.comparison import compare as compare
 from .tasks.demo import demo as demo
 from .tasks.detection import detect as detect
 from .tasks.enhancement import enhance as enhance

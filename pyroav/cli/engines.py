@@ -1,0 +1,65 @@
+"""Commands that test a model's mathematics and compare its engines."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pyroav.cli import options as o
+
+
+def check(
+    clips: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[CLIP...]", help="Clean videos. By default the model simulates its data."),
+    ] = None,
+    preset: o.Preset = None,
+    models: o.Models = None,
+    mouth: o.Mouth = "auto",
+    seed: o.Seed = 0,
+) -> None:
+    """Test that a model's Pyro program, guide and closed forms agree. By default, the paper's model."""
+    from pyroav.datasets import find_clips
+    from pyroav.tasks import checking, listening, recordings
+
+    files = find_clips(clips) if clips else []
+    model = o.model_to_fit(models, preset or (None if models else "paper"), seed)
+    read = [recordings.read(model, file, mouth=mouth, video=listening.watches(model), progress=True) for file in files]
+    report = checking.check(model, read or None, seed)
+    typer.echo(report)
+    if not report:
+        typer.echo(f"pyroav: check failed: {report.failures[0]}", err=True)
+        raise typer.Exit(1)
+
+
+def compare(
+    clips: o.Clips,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write the results in.")],
+    preset: o.Preset = None,
+    models: o.Models = None,
+    passes: Annotated[int | None, typer.Option(min=0, help="The most passes over the data, for every engine.")] = None,
+    noise: Annotated[
+        Path | None, typer.Option(help="Interference to enhance against. [default: a synthetic voice]")
+    ] = None,
+    mouth: o.Mouth = "auto",
+    start: o.Start = None,
+    end: o.End = None,
+    seed: o.Seed = 0,
+) -> None:
+    """Fit a model by every engine from one start, and write a report. By default, the paper's model."""
+    from pyroav.datasets import find_clips
+    from pyroav.plots.report import save_report
+    from pyroav.tasks import comparison, listening, recordings
+
+    files = find_clips(clips)
+    model = o.model_to_fit(models, preset or (None if models else "paper"), seed)
+    interference = recordings.read(model, noise, video=False) if noise else None
+    options = {"mouth": mouth, "start": start, "end": end, "video": listening.watches(model), "progress": True}
+    read = [recordings.read(model, file, **options) for file in files]
+    comparison.make_folder(output)
+    outputs = dict.fromkeys(output / name for name in ("report.html", *comparison.FILES))
+    o.check_outputs({**outputs}, [*files, noise, *(models or ())])
+    result = comparison.compare(model, read, passes=passes, noise=interference, seed=seed)
+    typer.echo(result)
+    save_report(result, output / "report.html")
+    result.save(output)

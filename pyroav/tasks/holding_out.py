@@ -1,0 +1,81 @@
+"""Keeping blocks of the data back from a fit, and scoring the fit on them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from pyroav.datasets import SyntheticTalker, mix, si_sdr
+from pyroav.errors import InputError
+from pyroav.media import Recording, Sound
+from pyroav.parts import Coupled, Frames
+from pyroav.tasks.enhancement import enhance
+from pyroav.tasks.recordings import require_sound
+
+SNR_DB = 0.0
+_EVERY = 5  # one block in this many is held out
+_LONGEST_BLOCK = 100  # frames; neighbours are so alike that scattered single frames would test nothing
+_LONGEST_SYNTHETIC_SECONDS = 30
+
+
+def held_out(frames: int) -> Bool[Tensor, " frames"]:
+    """A fifth of the frames, in at least two unbroken blocks."""
+    if frames < 2 * _EVERY:
+        raise InputError(f"{frames} frames are too few to hold some out; the least is {2 * _EVERY}")
+    blocks = _EVERY * max(2, round(frames / (_EVERY * _LONGEST_BLOCK)))
+    return torch.arange(frames) * blocks // frames % _EVERY == _EVERY // 2
+
+
+def runs(data: Frames, chosen: Bool[Tensor, " frames"]) -> Frames:
+    """The chosen frames as a data set of their own, with each unbroken run as a clip."""
+    flags = chosen.tolist()
+    groups = [list(rows) for clip in data.blocks(len(data)) for keep, rows in groupby(clip, flags.__getitem__) if keep]
+    part = data.select([range(rows[0], rows[-1] + 1) for rows in groups])
+    part = part.only([name for name, present in part.present.items() if present.any()])
+    return replace(part, index=torch.arange(len(part), device=part.index.device))
+
+
+@dataclass
+class NoisyTest:
+    """The clips with interference added. They are enhanced whole, and scored on their held-out samples alone."""
+
+    mixtures: list[Recording]
+    scored: list[Bool[np.ndarray, " samples"]]
+    clean: Float[np.ndarray, " scored"]
+    interference: str
+
+    @classmethod
+    def build(
+        cls, clips: Sequence[Recording], held: Bool[Tensor, " frames"], noise: Recording | None, seed: int
+    ) -> "NoisyTest | None":
+        """None if no sound is held out. Without `noise`, a synthetic voice interferes."""
+        rate, hop = clips[0].front_end.sample_rate, clips[0].front_end.hop
+        if noise is None:
+            seconds = float(np.clip(max(clip.duration for clip in clips), 1, _LONGEST_SYNTHETIC_SECONDS))
+            interference = SyntheticTalker(pitch=200, tract_scale=1.15).speak(seconds, seed).sound.mono(rate)
+        else:
+            require_sound(noise)
+            interference = noise.waveform
+        mixtures, scored, clean = [], [], []
+        for number, (clip, flags) in enumerate(zip(clips, held.split([clip.frames for clip in clips]), strict=True)):
+            if (waveform := clip.waveform) is None:
+                continue
+            samples = flags.numpy()[((np.arange(len(waveform)) + hop // 2) // hop).clip(max=len(flags) - 1)]
+            if np.unique(waveform[samples]).size > 1:
+                mixtures.append(clip.with_sound(Sound(mix(waveform, interference, SNR_DB, seed + number)[None], rate)))
+                scored.append(samples)
+                clean.append(waveform[samples])
+        label = "a synthetic voice" if noise is None else noise.name
+        return cls(mixtures, scored, np.concatenate(clean), label) if mixtures else None
+
+    def si_sdr(self, model: Coupled | None) -> float:
+        """In dB, after enhancing with this model; None scores the mixtures as they are."""
+        sounds = [
+            mixture.waveform if model is None else enhance(model, mixture).sound.samples[0] for mixture in self.mixtures
+        ]
+        heard = [np.asarray(sound)[samples] for sound, samples in zip(sounds, self.scored, strict=True)]
+        return si_sdr(np.concatenate(heard), self.clean)
