@@ -1,6 +1,7 @@
 """Uncertainty about parameters that have priors: variational Bayes within SVI, and NUTS."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import pyro
@@ -8,6 +9,7 @@ import pyro.distributions as dist
 import torch
 from pyro import poutine
 from pyro.infer import MCMC, NUTS
+from pyro.infer.autoguide import init_to_value
 from torch import Tensor, nn
 from torch.distributions import biject_to
 
@@ -32,7 +34,7 @@ class ParameterGuide(nn.Module):
 
     def __init__(self, model: Coupled) -> None:
         super().__init__()
-        self.priors, self.substitute = _priors(model), model.substitute
+        self.priors, self.substitute, self.adopt = _priors(model), model.substitute, partial(adopt_means, model)
         values = model.named_values()
         starts = [biject_to(prior.support).inv(values[name].value.detach()) for name, prior in self.priors.items()]
         self.locs = nn.ParameterList(start.clone() for start in starts)
@@ -55,7 +57,16 @@ class ParameterGuide(nn.Module):
 
             return outer
 
-        return drawing(program, lambda: self.priors), drawing(guide, self.distributions)
+        def followed() -> dict[str, Any]:
+            self.adopt(self._medians())  # hybrid's closed forms read the model's own values between passes
+            return self.distributions()
+
+        return drawing(program, lambda: self.priors), drawing(guide, followed)
+
+    @torch.no_grad()
+    def _medians(self) -> Draws:
+        pairs = zip(self.priors.items(), self.locs, strict=True)
+        return {name: biject_to(prior.support)(loc)[None, None] for (name, prior), loc in pairs}
 
     @torch.no_grad()
     def draw(self, count: int) -> Draws:
@@ -78,7 +89,7 @@ def nuts(model: Coupled, data: Frames, draws: int, warmup: int, chains: int, pro
     values = {name: model.named_values()[name].value.detach() for name in priors}
     runs = []
     for _ in range(chains):
-        kernel = NUTS(marginalised, max_plate_nesting=0, init_strategy=pyro.infer.init_to_value(values=values))
+        kernel = NUTS(marginalised, max_plate_nesting=0, init_strategy=init_to_value(values=values))
         sampler = MCMC(kernel, num_samples=draws, warmup_steps=warmup, disable_progbar=not progress)
         with poutine.block(), model.frozen(model.trainable):
             sampler.run()
