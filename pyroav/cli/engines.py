@@ -57,8 +57,9 @@ def compare(
     options = {"mouth": mouth, "start": start, "end": end, "video": listening.watches(model), "progress": True}
     read = [recordings.read(model, file, **options) for file in files]
     comparison.make_folder(output)
-    outputs = dict.fromkeys(output / name for name in ("report.html", *comparison.FILES))
-    o.check_outputs({**outputs}, [*files, noise, *(models or ())])
+    o.check_outputs(
+        {output / name: None for name in ("report.html", *comparison.FILES)}, [*files, noise, *(models or ())]
+    )
     result = comparison.compare(model, read, passes=passes, noise=interference, seed=seed)
     typer.echo(result)
     save_report(result, output / "report.html")

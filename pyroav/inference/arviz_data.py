@@ -29,8 +29,8 @@ def _as_real(variable: Labelled) -> Labelled:
     return Labelled((*dims, "part"), np.stack([values.real, values.imag], -1)) if np.iscomplexobj(values) else variable
 
 
-def container(groups: Mapping[str, xarray.Dataset]) -> Any:
-    """An `InferenceData` under ArviZ 0.23, and a `DataTree` under 1.x. Both have `to_netcdf(name, engine=...)`."""
+def container(groups: Mapping[str, Any]) -> Any:
+    """Datasets by group, as an `InferenceData` under ArviZ 0.23 and a `DataTree` under 1.x."""
     if not version("arviz").startswith("0."):
         return xarray.DataTree.from_dict(dict(groups))
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # importing it announces 1.x

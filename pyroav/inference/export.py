@@ -82,7 +82,8 @@ def _draw(posterior: Posterior, streams: Collection[str]) -> dict[str, Tensor]:
     for name in sorted(streams):
         with poutine.trace() as tracer, frames:
             model.streams[name].guide(posterior.summaries[name], values["state"])
-        values |= {f"{name}.{site}": tracer.trace.nodes[site]["value"] for site in tracer.trace.stochastic_nodes}
+        nodes: Any = tracer.trace.nodes
+        values |= {f"{name}.{site}": nodes[site]["value"] for site in tracer.trace.stochastic_nodes}
     return values
 
 

@@ -23,6 +23,9 @@ def _curves(comparison: "Comparison", close_up: bool) -> str:
     seconds, passes = figure.subplots(1, 2, sharey=True)
     bound(comparison.fits, "seconds", seconds)
     bound(comparison.fits, "passes", passes).set_ylabel("")
+    figure.legend(passes.lines, list(comparison.fits), loc="outside right upper", frameon=False)
+    for axes in (seconds, passes):
+        axes.legend([], []).remove()
     if close_up:
         ends = [fit.bound for fit in comparison.fits.values()]
         seconds.set(xscale="log", ylim=(min(ends) - _CLOSE_UP_NATS, max(ends) + _CLOSE_UP_NATS / 5))

@@ -160,6 +160,7 @@ def _noisy_test(
         test = NoisyTest.build(clips, held, None if noise is None else read(model, noise, video=False), seed)
     if test:
         notes.append(f"Enhancement is scored on the held-out sound, mixed at {SNR_DB:g} dB with {test.interference}.")
+        notes.append("The enhancer is given that interference as its noise sample.")
     elif noise is not None:
         raise InputError(
             "the noise has nothing to be mixed with: that needs an audio stream, and recordings with sound"

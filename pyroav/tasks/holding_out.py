@@ -44,6 +44,7 @@ class NoisyTest:
     """The clips with interference added. They are enhanced whole, and scored on their held-out samples alone."""
 
     mixtures: list[Recording]
+    samples: list[Recording]  # each mixture's interference alone, from which the enhancer takes a noise spectrum
     scored: list[Bool[np.ndarray, " samples"]]
     clean: Float[np.ndarray, " scored"]
     interference: str
@@ -59,23 +60,25 @@ class NoisyTest:
             interference = SyntheticTalker(pitch=200, tract_scale=1.15).speak(seconds, seed).sound.mono(rate)
         else:
             require_sound(noise)
-            interference = noise.waveform
-        mixtures, scored, clean = [], [], []
+            interference = np.asarray(noise.waveform)
+        mixtures, samples, scored, clean = [], [], [], []
         for number, (clip, flags) in enumerate(zip(clips, held.split([clip.frames for clip in clips]), strict=True)):
             if (waveform := clip.waveform) is None:
                 continue
-            samples = flags.numpy()[((np.arange(len(waveform)) + hop // 2) // hop).clip(max=len(flags) - 1)]
-            if np.unique(waveform[samples]).size > 1:
-                mixtures.append(clip.with_sound(Sound(mix(waveform, interference, SNR_DB, seed + number)[None], rate)))
-                scored.append(samples)
-                clean.append(waveform[samples])
+            kept = flags.numpy()[((np.arange(len(waveform)) + hop // 2) // hop).clip(max=len(flags) - 1)]
+            if np.unique(waveform[kept]).size > 1:
+                mixed = mix(waveform, interference, SNR_DB, seed + number)
+                mixtures.append(clip.with_sound(Sound(mixed[None], rate)))
+                samples.append(Recording.from_arrays(mixed - waveform, rate, front_end=clip.front_end))
+                scored.append(kept)
+                clean.append(waveform[kept])
         label = "a synthetic voice" if noise is None else noise.name
-        return cls(mixtures, scored, np.concatenate(clean), label) if mixtures else None
+        return cls(mixtures, samples, scored, np.concatenate(clean), label) if mixtures else None
 
     def si_sdr(self, model: Coupled | None) -> float:
         """In dB, after enhancing with this model; None scores the mixtures as they are."""
-        sounds = [
-            mixture.waveform if model is None else enhance(model, mixture).sound.samples[0] for mixture in self.mixtures
-        ]
-        heard = [np.asarray(sound)[samples] for sound, samples in zip(sounds, self.scored, strict=True)]
+        heard = []
+        for mixture, sample, kept in zip(self.mixtures, self.samples, self.scored, strict=True):
+            sound = mixture.waveform if model is None else enhance(model, mixture, noise=sample).sound.samples[0]
+            heard.append(np.asarray(sound)[kept])
         return si_sdr(np.concatenate(heard), self.clean)

@@ -10,14 +10,14 @@ from pyroav.parts import Lips, Posterior, Speech, Stream
 
 def _by_state(stream: Stream) -> dict[str, Float[Tensor, "states elements"]]:
     """What each state predicts. Raw parameters would not do: gain trades off against variance, and factors rotate."""
-    declared = stream.named_values().keys()
-    if isinstance(stream, Speech) and declared >= {"gain", "variance", "noise_variance"}:
-        return {"spectrum (dB)": 10 * (stream.gain**2 * stream.variance + stream.noise_variance).log10()}
-    if isinstance(stream, Lips) and declared >= {"loadings", "mean", "template_variance"}:
-        spread = stream.factor_variance @ stream.loadings.square().T + stream.template_variance + stream.pixel_variance
+    held = {name: parameter.value for name, parameter in stream.named_values().items()}
+    if isinstance(stream, Speech) and held.keys() >= {"gain", "variance", "noise_variance"}:
+        return {"spectrum (dB)": 10 * (held["gain"] ** 2 * held["variance"] + held["noise_variance"]).log10()}
+    if isinstance(stream, Lips) and held.keys() >= {"loadings", "mean", "template_variance"}:
+        loadings, noise = held["loadings"], held["template_variance"] + held["pixel_variance"]
         return {
-            "mean image (grey levels)": stream.factor_mean @ stream.loadings.T + stream.mean,
-            "pixel variance (dB)": 10 * spread.log10(),
+            "mean image (normalised grey)": held["factor_mean"] @ loadings.T + held["mean"],
+            "pixel variance (dB)": 10 * (held["factor_variance"] @ loadings.square().T + noise).log10(),
         }
     return {}
 

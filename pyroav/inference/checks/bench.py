@@ -22,6 +22,7 @@ _FEW_FRAMES = 8
 _WEIGHTS = (0.7, 1.3)
 _MISSING_EVERY = 9
 _CANDIDATES = 3  # values that a soft belief allows on each frame; few, so that enumeration is cheap
+_SPREAD = 4.0  # nats between their evidence, at most: beliefs are soft, but far from equal
 _RULED_OUT = -1e3
 _ELEMENTS_PER_DRAW = 12_000
 _MOST_COPIES = 16
@@ -107,13 +108,13 @@ def _excerpt(data: Frames) -> Frames:
 def _made_up(size: int) -> Float[Tensor, "frames values"]:
     scores = torch.rand(sum(_CLIPS), size, dtype=torch.float64)
     allowed = scores.topk(min(_CANDIDATES, size)).indices
-    return torch.full_like(scores, _RULED_OUT).scatter(1, allowed, 1.5 * torch.rand_like(scores))
+    return torch.full_like(scores, _RULED_OUT).scatter(1, allowed, _SPREAD * torch.rand_like(scores))
 
 
 def _disturb(model: Coupled) -> None:
     for name in model.trainable:
         parameter = model.named_values()[name]
-        stored = parameter.stored
+        stored = parameter.stored.detach()
         step = (0.2 + 0.3 * torch.rand_like(stored)) * torch.randn_like(stored).sign()
         if torch.equal(parameter.value, stored):  # unconstrained, so it has the data's units
             stored += step * (0.3 * stored.square().mean().sqrt() + 0.01)

@@ -11,7 +11,7 @@ from pyroav.inference import em
 from pyroav.inference.checks.bench import Bench
 from pyroav.inference.checks.expectations import log_ratio, model_elbo, over_copies
 from pyroav.inference.checks.findings import Outcome, verdict
-from pyroav.inference.checks.sampling import bias
+from pyroav.inference.checks.sampling import antithetic, bias
 from pyroav.parts import Posterior
 
 _TOLERANCE = 1e-8
@@ -19,7 +19,7 @@ _TOLERANCE = 1e-8
 
 def traced_gap(posterior: Posterior, name: str, over: str, closed: Tensor) -> Tensor:
     """One draw of a stream's traced evidence less its closed form, relative to the size of the closed form."""
-    gap = log_ratio(posterior, name, over) - closed
+    gap = antithetic(partial(log_ratio, posterior, name, over)) - closed
     if over != "state":  # only the state's evidence enters the bound; the others' may be off by a constant
         gap, closed = gap - gap.mean(1, keepdim=True), closed.std(1, correction=0, keepdim=True)
     return over_copies(gap / (1 + closed.abs()), posterior.data)

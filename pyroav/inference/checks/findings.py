@@ -64,7 +64,7 @@ class Report:
 
     def __repr__(self) -> str:
         width = max((len(finding.subject) for finding in self.findings), default=0)
-        marks = {"passed": "ok", "failed": "FAILED", "skipped": "skipped"}
+        marks: dict[Status, str] = {"passed": "ok", "failed": "FAILED", "skipped": "skipped"}
         lines = [f"{marks[f.status]:8} {f.check:13} {f.subject:{width}}  {f.detail}" for f in self.findings]
         counts = Counter(finding.status for finding in self.findings)
         return "\n".join([*lines, ", ".join(f"{counts[status]} {status}" for status in marks)])

@@ -5,13 +5,14 @@ from collections.abc import Collection, Iterator
 from functools import partial
 
 import torch
+from pyro.poutine.messenger import Messenger
 from torch import Tensor
 
 from pyroav.inference import em
 from pyroav.inference.checks.bench import Bench
 from pyroav.inference.checks.expectations import model_elbo
 from pyroav.inference.checks.findings import Outcome, verdict
-from pyroav.inference.checks.sampling import Bias, bias
+from pyroav.inference.checks.sampling import Bias, antithetic, bias
 from pyroav.parts import Coupled, Posterior
 from pyroav.parts.part import Statistics
 
@@ -49,16 +50,17 @@ def _update(model: Coupled, name: str, statistics: Statistics, free: Collection[
 
 
 @torch.enable_grad()
-def _gradient(new: Coupled, old: Posterior, free: Collection[str]) -> Tensor:
+def _gradient(new: Coupled, old: Posterior, free: Collection[str], handler: Messenger) -> Tensor:
     stored = [new.named_values()[parameter].stored for parameter in free]
-    with new.frozen(parameter for parameter in new.trainable if parameter not in free):
+    with handler:
         slopes = torch.autograd.grad(model_elbo(new, old), stored, materialize_grads=True)
     return torch.cat([slope.flatten() for slope in slopes])
 
 
 def _slope(new: Coupled, old: Posterior, free: Collection[str]) -> Bias:
     floored = torch.cat([new.named_values()[parameter].at_floor.flatten() for parameter in free])
-    return bias(partial(_gradient, new, old, free), _SLOPE_TOLERANCE, may_be_negative=floored)
+    with new.frozen(parameter for parameter in new.trainable if parameter not in free):
+        return bias(partial(antithetic, partial(_gradient, new, old, free)), _SLOPE_TOLERANCE, may_be_negative=floored)
 
 
 def stationarity(bench: Bench, name: str) -> Iterator[Outcome]:

@@ -1,6 +1,7 @@
 """What every stream must get right, with or without closed forms: sites, shapes and gradients."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pyro
 import torch
@@ -22,7 +23,7 @@ def program(bench: Bench, name: str) -> Iterator[Outcome]:
 
 def _latent(trace: poutine.Trace) -> dict[str, torch.Size]:
     """Each latent site's event shape."""
-    sites = [site for site in trace.nodes.values() if site["type"] == "sample" and not site["is_observed"]]
+    sites: list[Any] = [site for site in trace.nodes.values() if site["type"] == "sample" and not site["is_observed"]]
     return {site["name"]: site["fn"].event_shape for site in sites if not poutine.util.site_is_subsample(site)}
 
 

@@ -2,16 +2,20 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
+from pyro.poutine.messenger import Messenger
 from scipy.special import stdtrit
 from torch import Tensor
+from torch.distributions import Independent, MultivariateNormal, Normal
 
-_AIMING_DRAWS = 4
-_LOOKS = (4, 10, 24)  # numbers of further draws at which the test may stop
+from pyroav.distributions import ComplexNormal
+
+_AIMING_DRAWS = 3
+_LOOKS = (3, 8, 20)  # numbers of further draws at which the test may stop
 _FALSE_ALARM = 1e-6
-_UNREMARKABLE = 1.5  # standard errors
+_UNREMARKABLE = 1.0  # standard errors
 
 
 class Bias(NamedTuple):
@@ -50,3 +54,21 @@ def bias(draw: Callable[[], Tensor], tolerance: float, may_be_negative: Tensor |
         if size < _UNREMARKABLE * error:
             return Bias(size, error, False)
     return Bias(size, error, not size <= tolerance - stdtrit(count - 1, _FALSE_ALARM) * error)
+
+
+class _Mirror(Messenger):
+    """Reflect each Gaussian draw in its mean, which leaves its distribution as it was."""
+
+    def _pyro_sample(self, msg: Any) -> None:
+        base = msg["fn"]
+        while isinstance(base, Independent):
+            base = base.base_dist
+        if msg["value"] is None and isinstance(base, Normal | MultivariateNormal | ComplexNormal):
+            msg["value"] = 2 * msg["fn"].mean - msg["fn"].rsample()
+
+
+def antithetic(draw: Callable[[Messenger], Tensor]) -> Tensor:
+    """The mean of a draw and its mirror image, in which linear noise cancels. `draw` applies the given handler."""
+    with torch.random.fork_rng(devices=[]):
+        first = draw(Messenger())
+    return (first + draw(_Mirror())) / 2

@@ -1,0 +1,88 @@
+import itertools
+
+import arviz as az
+import numpy as np
+import pytest
+import torch
+from scipy import special, stats
+from toys import ragged, toy
+
+import pyroav as pav
+from pyroav.inference import export
+from pyroav.inference.export import to_arviz
+
+
+def test_every_group_is_labelled_and_survives_a_file(tmp_path):
+    model = toy(state=pav.Markov)
+    data = ragged(model)
+    pav.fit(model, data, passes=0, progress=False).to_arviz(draws=5).to_netcdf(
+        str(tmp_path / "fit.nc"), engine="h5netcdf"
+    )
+    read = az.from_netcdf(str(tmp_path / "fit.nc"))
+    assert {name: values.dims[2:] for name, values in read.posterior.data_vars.items()} == {
+        "state": ("frame",),
+        "shift": ("frame",),
+        "audio.clean": ("frame", "audio_bins", "part"),
+        "video.factors": ("frame", "video_factors"),
+        "video.template": ("frame", "video_pixels"),
+    }
+    assert read.posterior_predictive["video"].dims == ("chain", "draw", "frame", "video_row", "video_column")
+    assert read.posterior_predictive["audio"].shape == (1, 5, 11, 4, 2)
+    assert read.constant_data["clip"].values.tolist() == [0] * 7 + [1] * 4
+    assert float(read.log_likelihood["frames"].mean()) == pytest.approx(model.infer(data).bound)
+
+    present, audio = data.present["audio"].numpy(), read.observed_data["audio"].values
+    np.testing.assert_array_equal(audio[present], torch.view_as_real(data.values["audio"])[present])
+    assert np.isnan(audio[~present]).all()
+    assert np.isnan(read.posterior["audio.clean"].values[:, :, ~present]).all()
+    assert np.isfinite(read.posterior_predictive["audio"]).all()
+
+
+def test_markov_draws_are_whole_paths():
+    model = toy("audio", pav.Markov, noise=30)
+    model.state.transitions = torch.tensor([[0.5, 0.5, 0], [0, 0.5, 0.5], [0.5, 0, 0.5]])
+    posterior = model.infer(model.simulate(12))
+    paths = to_arviz(posterior, {}, draws=300).posterior["state"].values[0]
+    assert set(np.unique(np.diff(paths) % 3)) == {0, 1}
+    np.testing.assert_allclose(np.eye(3)[paths].mean(0), posterior.probs["state"], atol=0.1)
+
+
+def test_predictions_have_the_power_of_the_drawn_states():
+    model = toy("audio")
+    found = to_arviz(model.infer(model.simulate(50)), {}, draws=40)
+    variance = (model.audio.gain**2 * model.audio.variance + model.audio.noise_variance).detach().numpy()
+    ratio = (found.posterior_predictive["audio"] ** 2).sum("part").values / variance[found.posterior["state"].values]
+    assert stats.kstest(ratio.ravel(), "expon").pvalue > 1e-3
+
+
+def test_the_log_likelihood_follows_each_parameter_draw():
+    model = toy("audio")
+    spectrum = model.simulate(6)["audio"]
+    variances = model.audio.variance.detach() * torch.linspace(0.5, 2, 6).view(2, 3, 1, 1)
+    found = to_arviz(model.infer({"audio": spectrum}), {"audio.variance": variances}, draws=1)
+    assert found.posterior["audio.variance"].dims == ("chain", "draw", "state_value", "audio_bins")
+    assert found.posterior_predictive["audio"].shape[:2] == (2, 1)
+    for chain, draw in itertools.product(range(2), range(3)):
+        heard = (model.audio.gain**2 * variances[chain, draw] + model.audio.noise_variance).detach().numpy()
+        by_state = stats.norm.logpdf(torch.view_as_real(spectrum)[:, None], scale=np.sqrt(heard / 2)[..., None])
+        exact = special.logsumexp(by_state.sum((2, 3)), 1, model.state.probs.detach().numpy())
+        np.testing.assert_allclose(found.log_likelihood["frames"][chain, draw], exact)
+
+
+def test_large_arrays_are_thinned_or_left_out(monkeypatch):
+    monkeypatch.setattr(export, "_BYTES_FOR_A_LATENT", 2000)
+    monkeypatch.setattr(export, "_BYTES_FOR_PREDICTIONS", 5000)
+    model = toy()
+    found = to_arviz(model.infer(model.simulate(10)), {}, draws=10)
+    assert set(found.posterior.data_vars) == {"state", "shift", "video.factors"}
+    assert found.posterior_predictive["draw"].values.tolist() == [0, 5]
+
+
+def test_the_seed_fixes_the_draws():
+    model = toy()
+    posterior = model.infer(model.simulate(5))
+    first, again, other = (to_arviz(posterior, {}, 2, seed).posterior["audio.clean"] for seed in (1, 1, 2))
+    assert first.equals(again)
+    assert not first.equals(other)
+    with pytest.raises(pav.InputError, match="at least 1"):
+        to_arviz(posterior, {}, 0)
