@@ -1,5 +1,6 @@
 """Variational EM: closed-form statistics and updates, over all the data or over minibatches."""
 
+import math
 from collections.abc import Iterator
 from itertools import count
 
@@ -7,9 +8,9 @@ import torch
 
 from pyroav.parts import Coupled, Frames, Posterior
 from pyroav.parts.part import Part, Statistics
-from pyroav.parts.posterior import infer
 
 PartStatistics = dict[str, Statistics]
+_STEPS_PER_RESTART = 8
 
 
 def _learners(model: Coupled, data: Frames) -> dict[str, Part]:
@@ -78,31 +79,29 @@ def objective(posterior: Posterior) -> float:
     return posterior.bound + float(posterior.model.log_prior()) / (len(posterior.data) * posterior.data.scale)
 
 
-@torch.no_grad()
-def expect(model: Coupled, data: Frames, previous: Posterior | None, restart: bool) -> Posterior:
-    """An E-step that never lowers the bound.
+def expectations(model: Coupled, data: Frames, tolerance: float = 0.0) -> Iterator[Posterior]:
+    """E-steps without end, for a caller that updates the parameters between them. None lowers the bound.
 
-    Beliefs about a second variable, such as the shift, hold themselves in place once they are sharp. With `restart`
-    a fresh start is tried as well, and kept if it is better.
+    A belief about a second variable, such as the shift, holds itself in place once it is sharp. So most steps leave
+    it alone. At first, now and then, and when the bound settles, it is both updated and started afresh, and the
+    better of the two is kept.
     """
-    posterior = infer(model, data, previous)
-    if previous and restart and len(posterior.beliefs) > 1:
-        return max(posterior, infer(model, data), key=lambda candidate: candidate.bound)
-    return posterior
-
-
-def expectations(model: Coupled, data: Frames) -> Iterator[Posterior]:
-    """E-steps without end, for a caller that updates the parameters between them."""
-    posterior = None
-    for iteration in count():
-        # Fresh starts cost several ordinary steps, and help mostly while the parameters still move fast.
-        posterior = expect(model, data, posterior, restart=iteration.bit_count() == 1)
+    posterior, gain = model.infer(data), math.inf
+    others = [part for name, part in model.variables(data.values).items() if name != "state"]
+    learns_priors = any(stored.requires_grad for part in others for stored in part.parameters())
+    for iteration in count(1):
         yield posterior
+        previous = posterior.bound
+        if others and (iteration < 4 or iteration % _STEPS_PER_RESTART == 0 or abs(gain) < tolerance):
+            posterior = max(posterior.refined(), model.infer(data), key=lambda candidate: candidate.bound)
+        else:
+            posterior = posterior.refined(sweeps=int(learns_priors))
+        gain = posterior.bound - previous
 
 
-def em_passes(model: Coupled, data: Frames) -> Iterator[float]:
+def em_passes(model: Coupled, data: Frames, tolerance: float) -> Iterator[float]:
     """Yield the objective at the start, then after each iteration."""
-    for posterior in expectations(model, data):
+    for posterior in expectations(model, data, tolerance):
         yield objective(posterior)
         update(model, statistics(posterior))
 

@@ -3,7 +3,10 @@
 import math
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
+
+import torch
 
 from pyroav.errors import InputError
 from pyroav.inference import bayes, em, start
@@ -13,7 +16,7 @@ from pyroav.parts import Coupled
 from pyroav.parts.coupled import seeded
 from pyroav.progress import progress_bar
 
-DEFAULT_PASSES = {"em": 200, "stepwise": 30, "svi": 100, "hybrid": 40}
+DEFAULT_PASSES = {"em": 200, "stepwise": 30, "svi": 60, "hybrid": 100}
 _VARIATIONAL_DRAWS = 500
 
 
@@ -39,7 +42,7 @@ def fit(
         method: "em", "stepwise" (EM on minibatches), "svi", or "hybrid" (closed forms where a part has them, and
             SVI for the rest). By default EM, or hybrid if the model needs it.
         passes: the most passes over the data. SVI, and hybrid when it takes gradients, use them all.
-        tolerance: EM stops when a pass gains fewer nats per frame than this.
+        tolerance: EM stops when two passes in a row gain, on average, fewer nats per frame than this.
         frozen: parameters to hold still, by name or group: "video", "audio.variance".
         clean: the clips are clean, so they say nothing of the gain and noise (`model.environment`), which are held.
         initialise: start from the data. By default a new model does, and a fitted or loaded one carries on.
@@ -50,10 +53,13 @@ def fit(
     if method is not None and method not in DEFAULT_PASSES:
         raise InputError(f"unknown method {method!r}; choose from {', '.join(DEFAULT_PASSES)}")
     frames, options, began = model.frames(data), Gradients(**gradients), time.perf_counter()
+    frames = replace(frames, index=torch.arange(len(frames), device=frames.index.device))
     held = [*model.names(frozen), *(model.environment if clean else ())]
     with model.frozen(held):
         lacking = em.without_closed_form(model, frames)
         learned = [name for name in (*lacking, *model.names(by_gradient)) if name in model.trainable]
+        if not model.trainable:
+            raise InputError("there is nothing to learn: every parameter is frozen")
     method = method or ("hybrid" if learned else "em")
     if method in ("em", "stepwise"):
         if lacking:
@@ -76,7 +82,7 @@ def fit(
             elif method == "stepwise":
                 bounds = em.stepwise_passes(model, frames, options.batch_size, options.block)
             else:
-                bounds = em.em_passes(model, frames)
+                bounds = em.em_passes(model, frames, tolerance)
             history, settled = _run(bounds, passes, None if scheduled else tolerance, began, method, progress)
             draws = stepper.parameter_guide.draw(_VARIATIONAL_DRAWS) if stepper and stepper.parameter_guide else {}
             bayes.adopt_means(model, draws)
@@ -96,7 +102,7 @@ def _run(
                 raise FloatingPointError(f"the bound is {bound} after {number} passes of {title}")
             history.append(Step(number, time.perf_counter() - began, bound))
             report(number, f"{bound:.2f} nats per frame")
-            if tolerance is not None and number and abs(bound - history[-2].bound) < tolerance:
+            if tolerance is not None and number > 1 and abs(bound - history[-3].bound) < 2 * tolerance:
                 return history, True
     return history, None if tolerance is None else False
 

@@ -1,22 +1,23 @@
 """Pyro's SVI on a model's own program and guide, alone or sharing the work with EM."""
 
-import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import pyro
 import torch
 from pyro.infer import SVI, TraceEnum_ELBO
-from pyro.optim import Adam, PyroOptim
+from pyro.optim import PyroOptim
 
 from pyroav.errors import InputError
 from pyroav.inference import em
 from pyroav.inference.bayes import ParameterGuide
 from pyroav.inference.guides import GUIDES
-from pyroav.parts import Coupled, Frames
+from pyroav.parts import Coupled, Frames, Posterior
 
 _TAIL = 1e-3  # of each discrete posterior, left out of the enumeration
+_RELATIVE_STEP = 0.5
+_SMALLEST_SIZE = 0.05  # or a parameter that starts at zero could never move
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Gradients:
 
     batch_size: int = 128
     block: int = 16
-    learning_rate: float = 0.02
+    learning_rate: float = 0.1
     optimiser: PyroOptim | None = None
     guide: str = "closed"
     variational: bool = False
@@ -46,41 +47,56 @@ class Gradients:
             raise InputError("batch_size, block and learning_rate must be positive")
 
 
+def _default_optimiser(model: Coupled, learning_rate: float, passes: int) -> PyroOptim:
+    """Adam with steps relative to each parameter's size, as they already are for one that is kept as a logarithm."""
+    sizes = {
+        parameter.stored: max(float(parameter.stored.detach().square().mean().sqrt()), _SMALLEST_SIZE)
+        for parameter in model.named_values().values()
+        if parameter.unbounded
+    }
+
+    def settings(name: str) -> dict[str, Any]:
+        stored = pyro.get_param_store()[name].unconstrained()
+        return {"lr": learning_rate * (_RELATIVE_STEP * sizes[stored] if stored in sizes else 1), "betas": (0.9, 0.99)}
+
+    return pyro.optim.CosineAnnealingLR(
+        {"optimizer": torch.optim.Adam, "optim_args": settings, "T_max": max(passes, 1)}
+    )
+
+
 class Stepper:
     """Takes passes of SVI over the data, on whichever parameters are not frozen at the time."""
 
     def __init__(self, model: Coupled, data: Frames, options: Gradients, passes: int) -> None:
         self.model, self.data, self.options = model, data, options
-        self.remaining = self.passes = passes
         make_guide = GUIDES[options.guide]
         self.state_guide = make_guide(model, data) if make_guide else None
         self.parameter_guide = ParameterGuide(model) if options.variational else None
-        self.optimiser = options.optimiser or Adam({"lr": options.learning_rate, "betas": (0.9, 0.99)})
+        self.optimiser = options.optimiser or _default_optimiser(model, options.learning_rate, passes)
 
-    def _programs(self, streams: Collection[str]) -> tuple[Callable[[Frames], Any], Callable[[Frames], None]]:
-        def program(batch: Frames) -> Any:
-            return self.model.model(batch.only(streams))
+    def run(self, believed: Posterior | None = None) -> float:
+        """One pass. Returns the mean ELBO of its minibatches, per frame.
+
+        Args:
+            believed: an E-step to take the discrete beliefs from. Streams with nothing to learn are then left out.
+        """
+        model, data = self.model, self.data
+        learning = [name for name in data.values if any(p.requires_grad for p in model.streams[name].parameters())]
+        if believed and learning and not self.state_guide:
+            data = data.only(learning)
 
         def guide(batch: Frames) -> None:
-            posterior = self.model.infer(batch)
-            self.model.guide(batch.only(streams), self.state_guide(posterior) if self.state_guide else posterior, _TAIL)
+            posterior = believed.about(batch) if believed else model.infer(batch)
+            model.guide(batch, self.state_guide(posterior) if self.state_guide else posterior, _TAIL)
 
-        return self.parameter_guide.around(program, guide) if self.parameter_guide else (program, guide)
-
-    def run(self, streams: Collection[str]) -> float:
-        """One pass, with only these streams in the ELBO. Returns its mean over the minibatches, per frame."""
-        svi = SVI(*self._programs(streams), self.optimiser, TraceEnum_ELBO(max_plate_nesting=1))
-        if self.options.optimiser is None:
-            rate = self.options.learning_rate * math.sin(math.pi / 2 * self.remaining / self.passes) ** 2
-            for optimiser in self.optimiser.optim_objs.values():
-                optimiser.param_groups[0]["lr"] = rate
-        self.remaining -= 1
-        total = 0.0
+        programs = self.parameter_guide.around(model.model, guide) if self.parameter_guide else (model.model, guide)
+        svi, total = SVI(*programs, self.optimiser, TraceEnum_ELBO(max_plate_nesting=1)), 0.0
         with pyro.validation_enabled(False):
-            for batch in self.data.batches(self.options.batch_size, self.options.block):
+            for batch in data.batches(self.options.batch_size, self.options.block):
                 total -= svi.step(batch) / batch.scale
         if isinstance(self.optimiser, pyro.optim.PyroLRScheduler):
-            self.optimiser.step()
+            plateau = self.optimiser.pt_scheduler_constructor is torch.optim.lr_scheduler.ReduceLROnPlateau
+            self.optimiser.step(*[-total] if plateau else [])
         return total / len(self.data)
 
 
@@ -88,19 +104,16 @@ def svi_passes(stepper: Stepper) -> Iterator[float]:
     """Yield the objective at the start, then the mean minibatch ELBO of each pass."""
     yield em.objective(stepper.model.infer(stepper.data))
     while True:
-        yield stepper.run(stepper.data.values)
+        yield stepper.run()
 
 
 def hybrid_passes(stepper: Stepper, by_gradient: Collection[str]) -> Iterator[float]:
     """Alternate a closed-form M-step with a pass of SVI on the parameters `by_gradient`."""
     model, data = stepper.model, stepper.data
     closed = [name for name in model.trainable if name not in by_gradient]
-    # A learned guide needs every stream's evidence; otherwise streams with nothing to learn add only cost.
-    owners = {name.split(".")[0] for name in by_gradient}
-    streams = [name for name in data.values if name in owners or stepper.state_guide]
     for posterior in em.expectations(model, data):
         yield em.objective(posterior)
         with model.frozen(by_gradient):
             em.update(model, em.statistics(posterior))
-        with model.frozen(closed), torch.enable_grad():
-            stepper.run(streams or list(data.values))
+        with model.frozen(closed):
+            stepper.run(posterior)

@@ -140,6 +140,10 @@ class Value(NamedTuple):
         return isinstance(self.owner, Part) and self.attribute in self.owner._constraints
 
     @property
+    def unbounded(self) -> bool:
+        return not self.declared or self.owner._constraints[self.attribute] is constraints.real
+
+    @property
     def value(self) -> Tensor:
         return getattr(self.owner, self.attribute)
 

@@ -67,6 +67,16 @@ class Posterior:
         """These beliefs, updated for the model's present parameters and weights."""
         return infer(self.model, self.data, self, sweeps)
 
+    @torch.no_grad()
+    def about(self, batch: Frames) -> "Posterior":
+        """The same evidence, on a minibatch of these frames."""
+        part = Posterior(self.model, batch, {}, {})
+        for name in self.model.variables(batch.values):
+            part.believe(name, self.beliefs[name].evidence[batch.index])
+        for stream in batch.values:
+            part._summarise(stream)
+        return part
+
     def believe(self, name: str, evidence: Float[Tensor, "frames values"]) -> None:
         """Set one variable's belief from its total evidence."""
         self.beliefs[name] = self.model.variables()[name].posterior(evidence, self.data.lengths)
@@ -91,7 +101,10 @@ class Posterior:
 
 
 def infer(model: "Coupled", data: Frames, start: Posterior | None = None, sweeps: int = 1) -> Posterior:
-    """Update each other variable and then the state, `sweeps` times. From a `start`, the bound cannot fall."""
+    """Update each other variable and then the state, `sweeps` times; with 0, only the state.
+
+    From a `start`, the bound cannot fall.
+    """
     others = [name for name in model.variables(data.values) if name != "state"]
     if start:
         posterior = Posterior(model, data, dict(start.beliefs), dict(start.summaries))
@@ -104,6 +117,7 @@ def infer(model: "Coupled", data: Frames, start: Posterior | None = None, sweeps
         # Streams that are traced draw from, or take their size from, the state's belief.
         flat = model.started.new_zeros(len(data), model.state.size)
         posterior.beliefs["state"] = Belief.of(flat.log_softmax(-1), flat, flat[:, 0])
-    for name in ([] if start or not others else ["state"]) + [*others, "state"] * (sweeps if others else 1):
+    sweeping = [*others, "state"] * sweeps if others else []
+    for name in sweeping if start and sweeping else ["state", *sweeping]:
         posterior.believe(name, posterior.total_evidence(name))
     return posterior

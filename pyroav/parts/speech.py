@@ -132,12 +132,13 @@ class Speech(Stream):
         heard, mean = power(observed), power(observed).mean(0)
         speech = (belief @ self.variance).mean(0)
         self.set_floor("noise_variance", _FLOOR * _level(heard))
-        noise = _pause_power(heard, belief @ self.variance.log().mean(1))
+        pauses = _pauses(heard, belief @ self.variance.log().mean(1))
+        noise = pauses.median(0).values / math.log(2)  # a median shrugs off the speech that slips in
         if sample is not None:
-            given = power(sample).mean(0)
-            # A sample that was recorded or saved at another level keeps its colour and takes the pauses' level.
-            plausible = noise.sum() / 4 < given.sum() < mean.sum() * 2
-            noise = given if plausible else given * noise.sum() / given.sum()
+            # A sample that was recorded or saved at quite another level keeps its colour and takes the pauses' level.
+            given = power(sample)
+            ratio = pauses.sum(1).quantile(0.75) / given.sum(1).quantile(0.75)
+            noise = given.mean(0) * (1 if 1 / 8 < ratio < 8 or ratio.isinf() else ratio)
         self.noise_variance = noise
         squared_gain = mean.sum() / speech.sum()
         for _ in range(_GAIN_STEPS):  # the multiplicative update for the Kullback-Leibler divergence
@@ -145,14 +146,14 @@ class Speech(Stream):
         self.gain = squared_gain.sqrt()
 
 
-def _pause_power(heard: Float[Tensor, "frames bins"], expected_level: Float[Tensor, " frames"]) -> Tensor:
-    """The noise's power where speech is least expected. A median shrugs off the speech that slips in."""
+def _pauses(heard: Float[Tensor, "frames bins"], expected_level: Float[Tensor, " frames"]) -> Tensor:
+    """The quarter of the frames where speech is least expected."""
     sounding = heard.sum(1) > 0
     if sounding.any():
         heard, expected_level = heard[sounding], expected_level[sounding]
     # The heard level breaks ties, which is all there is to go by when no other stream is present.
     order = (expected_level + 0.1 * (heard + _FLOOR * _level(heard)).log().mean(1)).argsort()
-    return heard[order[: len(order) // 4 + 1]].median(0).values / math.log(2)
+    return heard[order[: len(order) // 4 + 1]]
 
 
 def _level(heard: Tensor) -> Tensor:

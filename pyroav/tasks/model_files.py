@@ -37,13 +37,13 @@ def _describe(value: Any) -> Any:
     return {"part": name, "settings": {key: _describe(setting) for key, setting in value.settings().items()}}
 
 
-def _construct(description: Any, path: PathLike) -> Any:
+def _construct(description: Any) -> Any:
     if not isinstance(description, dict):
         return description
     if "custom" in description:
         custom = str(description["custom"])
-        raise InputError(f"{path}: holds a custom part, {custom!r}; pass its code again (--model FILE.py, or code=)")
-    settings = {key: _construct(setting, path) for key, setting in description["settings"].items()}
+        raise InputError(f"holds a custom part, {custom!r}; pass its code again (--model FILE.py, or code=)")
+    settings = {key: _construct(setting) for key, setting in description["settings"].items()}
     return _built_in()[description["part"]](**settings)
 
 
@@ -72,17 +72,22 @@ def load_model(path: PathLike, code: PathLike | Coupled | None = None) -> Couple
     header, tensors = _read(path)
     model = code if code is None or isinstance(code, Coupled) else build_model(code)
     try:
-        if model is None:
-            model = Coupled(**{name: _construct(part, path) for name, part in header["parts"].items()})
-        saved, built = _kinds(header["parts"]), _kinds({name: _describe(part) for name, part in model.named_children()})
-        shapes = [{name: tensor.shape for name, tensor in state.items()} for state in (tensors, model.state_dict())]
-        if differing := sorted(saved.items() ^ built.items()) or sorted(shapes[0].items() ^ shapes[1].items()):
-            cause = "is damaged" if code is None else "was not fitted from this code"
-            raise InputError(f"{path}: {cause}: {differing[0][0]!r} differs")
-        model.to(tensors["started"].dtype).load_state_dict(tensors)
-        model.front_end = header["front_end"] and FrontEnd(**header["front_end"])
-    except (KeyError, TypeError, AttributeError, IndexError) as error:
+        return _fill(model, header, tensors)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    except (KeyError, TypeError, AttributeError, IndexError, ValueError) as error:
         raise InputError(f"{path}: its description of the model is damaged ({error!r})") from error
+
+
+def _fill(model: Coupled | None, header: dict[str, Any], tensors: dict[str, torch.Tensor]) -> Coupled:
+    cause = "is damaged" if model is None else "was not fitted from this code"
+    model = model or Coupled(**{name: _construct(part) for name, part in header["parts"].items()})
+    saved, built = _kinds(header["parts"]), _kinds({name: _describe(part) for name, part in model.named_children()})
+    shapes = [{name: tensor.shape for name, tensor in state.items()} for state in (tensors, model.state_dict())]
+    if differing := sorted(saved.items() ^ built.items()) or sorted(shapes[0].items() ^ shapes[1].items()):
+        raise InputError(f"{cause}: {differing[0][0]!r} differs")
+    model.to(tensors["started"].dtype).load_state_dict(tensors)
+    model.front_end = header["front_end"] and FrontEnd(**header["front_end"])
     return model
 
 

@@ -9,6 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from toys import elbo, ragged, total_bound, toy
+from pyro.infer import Trace_ELBO
 from torch.distributions import MultivariateNormal, Normal
 
 import pyroav as pav
@@ -22,8 +23,9 @@ STATES = [pav.Independent, pav.Markov]
 @given(st.integers(0, 1000), st.sampled_from([1.0, 0.03, 0.0]), st.sampled_from([1.0, 2.5]))
 @pytest.mark.parametrize("state", STATES)
 @pytest.mark.parametrize("kind", ["audio", "video", "coupled"])
-def test_elbo_equals_the_bound_where_the_guide_is_exact(kind, state, seed, first_weight, second_weight):
-    model = toy(kind, state, max_shift=0, seed=seed)
+def test_the_enumerated_elbo_equals_the_bound(kind, state, seed, first_weight, second_weight):
+    """The continuous guides are optimal given the discrete beliefs, so every draw gives the same value."""
+    model = toy(kind, state, max_shift=seed % 2, seed=seed, noise=3)
     for stream, weight in zip(model.streams.values(), (first_weight, second_weight), strict=False):
         stream.weight = weight
     data = ragged(model, seed)
@@ -31,15 +33,16 @@ def test_elbo_equals_the_bound_where_the_guide_is_exact(kind, state, seed, first
 
 
 @pytest.mark.parametrize("state", STATES)
-def test_elbo_equals_the_bound_on_average_with_a_shift(state):
+@pytest.mark.filterwarnings("ignore:.*Found sample sites configured for enumeration")
+def test_the_sampled_elbo_equals_the_bound_on_average(state):
     model = toy(state=state, noise=3)
     model.video.weight = 0.4
     data = ragged(model)
     assert model.infer(data).probs["shift"].amax(1).median() < 0.9  # or the draws would hardly vary
     with seeded(0):
-        draws = torch.tensor([elbo(model, data) for _ in range(150)])
+        draws = torch.tensor([-Trace_ELBO().loss(model.model, model.guide, data) for _ in range(150)])
     error = draws.std() / 150**0.5
-    assert error < 0.1
+    assert 1e-3 < error < 0.3
     assert abs(draws.mean() - total_bound(model, data)) < 4 * error
 
 
