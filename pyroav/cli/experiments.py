@@ -39,14 +39,15 @@ def evaluate(
     Unless -m gives a fitted model, it enrols on about the first 30 s and tests on the rest.
     """
     from pyroav.datasets import find_clips
+    from pyroav.media import parse_mouth
     from pyroav.tasks import evaluation
     from pyroav.tasks.evaluation_results import RESULT_FILES, prepare_folder
 
-    model = o.model_to_fit(models, preset if preset or models else "paper")
+    box, model = parse_mouth(mouth), o.model_to_fit(models, preset if preset or models else "paper")
     inputs = [*find_clips(clips), *interference, *(models or ())]
     files = prepare_folder(output, (*RESULT_FILES, "evaluation.png"), inputs)
     result = evaluation.evaluate(
-        clips, interference, model, snrs=snr or evaluation.SNRS, seeds=seeds, mouth=mouth, method=method, passes=passes
+        clips, interference, model, snrs=snr or evaluation.SNRS, seeds=seeds, mouth=box, method=method, passes=passes
     )
     typer.echo(result)
     result.save(output)

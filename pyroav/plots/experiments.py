@@ -28,9 +28,9 @@ def evaluation(result: Evaluation, axes: ManyAxes | None = None) -> np.ndarray:
     translated = TRANSLATED[0] in result.summary
     panels = many_axes(axes, *(((2, 2), (10.5, 8)) if translated else ((1, 3), (13, 4.2))))
     conditions, levels = [name for name in SWEEP if name in result.summary], list(result.summary["noisy"])
-    # Conditions stand side by side at each SNR, so that their intervals do not hide each other.
+    # Conditions stand slightly apart at each SNR, so that their intervals do not hide each other.
     step = min(np.diff(levels), default=5)
-    offsets = np.linspace(-0.09, 0.09, len(conditions)) * step
+    offsets = np.linspace(-0.03, 0.03, len(conditions)) * step
     for ax, (measure, label) in zip(panels, MEASURES.items(), strict=False):
         for name, offset in zip(conditions, offsets, strict=True):
             estimates = [cell[measure] for cell in result.summary[name].values()]

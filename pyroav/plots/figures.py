@@ -10,7 +10,6 @@ from matplotlib import pyplot
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
-from torch import Tensor
 
 from pyroav.errors import InputError
 from pyroav.media import atomic_output, check_output
@@ -48,7 +47,8 @@ def plain(text: object) -> str:
     return str(text).replace("$", r"\$")
 
 
-def array(tensor: Tensor) -> np.ndarray:
+def array(tensor: Any) -> np.ndarray:
+    """A tensor, or a part's parameter, as matplotlib takes it."""
     return tensor.detach().cpu().numpy()
 
 

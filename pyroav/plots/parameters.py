@@ -37,7 +37,7 @@ def states(model: Coupled, axes: ManyAxes | None = None, most: int = 16) -> np.n
     count = most if axes is None else max(1, np.asarray(axes, dtype=object).size // len(widths))
     shown = np.argsort(-shares, kind="stable")[:count]
     if speech is not None:
-        shown = shown[np.argsort(-array(speech.variance.sum(1))[shown], kind="stable")]
+        shown = shown[np.argsort(-array(speech.variance).sum(1)[shown], kind="stable")]
     across = min(_STATES_ACROSS, len(shown))
     panels = _grid(axes, len(shown), across, widths, 1.3).reshape(len(shown), -1)
     for state, pair in zip(shown, panels, strict=True):
@@ -46,7 +46,7 @@ def states(model: Coupled, axes: ManyAxes | None = None, most: int = 16) -> np.n
         nyquist = model.front_end.sample_rate / 2000 if model.front_end else None
         _spectra(panels[:, 0], decibels(array(speech.variance))[shown], nyquist, across)
     if lips is not None:
-        images = array(lips.factor_mean @ lips.loadings.T + lips.mean)[shown].reshape(-1, *lips.size)
+        images = (array(lips.factor_mean) @ array(lips.loadings).T + array(lips.mean))[shown].reshape(-1, *lips.size)
         for ax, image in zip(panels[:, -1], images, strict=True):
             _show(ax, image, "gray", Normalize(images.min(), images.max()))
     return panels
@@ -75,11 +75,11 @@ def lip_basis(model: Coupled, axes: ManyAxes | None = None) -> np.ndarray:
     _show(panels[0], (array(lips.mean) + array(lips.loadings) @ centre).reshape(lips.size), "gray", Normalize())
     panels[0].set_title("Mean", fontsize="medium")
     limit = np.percentile(np.abs(changes), 99.8) or 1
-    scale = ScalarMappable(Normalize(-limit, limit), "RdBu_r")
+    scale = Normalize(-limit, limit)
     for number, (ax, change) in enumerate(zip(panels[1:], changes, strict=True)):
-        _show(ax, change, "RdBu_r", scale.norm)
+        _show(ax, change, "RdBu_r", scale)
         ax.set_title(f"Factor {number}", fontsize="medium")
-    panels[0].figure.colorbar(scale, ax=list(panels), label="Change in grey (normalised)", pad=0.02)
+    panels[0].figure.colorbar(panels[-1].images[-1], ax=list(panels), label="Change in grey (normalised)", pad=0.02)
     return panels
 
 
@@ -92,14 +92,14 @@ def state_ellipses(model: Coupled, factors: tuple[int, int] = (0, 1), ax: Axes |
     if len(factors) != 2 or factors[0] == factors[1] or not all(0 <= factor < lips.factors for factor in factors):
         raise InputError(f"factors must be two different numbers from 0 to {lips.factors - 1}, not {factors}")
     ax, shown = one_axes(ax, (7, 5.4)), np.argsort(-_shares(model), kind="stable")[:_MOST_ELLIPSES]
-    centres, deviations = (array(of)[shown][:, list(factors)] for of in (lips.factor_mean, lips.factor_variance.sqrt()))
+    centres, variances = (array(of)[shown][:, list(factors)] for of in (lips.factor_mean, lips.factor_variance))
     colours = [COLOURS[0]] * len(shown)
     if speech is not None:
-        levels = decibels(array(speech.variance.mean(1)))[shown]
+        levels = decibels(array(speech.variance).mean(1))[shown]
         scale = ScalarMappable(Normalize(levels.min(), levels.max()), colormaps["viridis"])
         colours = list(scale.to_rgba(levels))
         ax.figure.colorbar(scale, ax=ax, label="The state's mean power (dB)")
-    for state, centre, (across, up), colour in zip(shown, centres, deviations, colours, strict=True):
+    for state, centre, (across, up), colour in zip(shown, centres, np.sqrt(variances), colours, strict=True):
         ax.add_patch(Ellipse(centre, 2 * across, 2 * up, facecolor=(colour, 0.04), edgecolor=colour, linewidth=1.2))
         ax.plot(*centre, "o", color=colour, markersize=5, markeredgecolor="black", markeredgewidth=0.4)
         ax.annotate(str(state), centre, (3, 3), textcoords="offset points", fontsize="x-small")

@@ -43,7 +43,7 @@ def evaluate(
     """Mix one talker's clean clips with interference, enhance them in the paper's conditions, and score the results.
 
     Args:
-        clips: videos, folders of them, or recordings.
+        clips: videos and folders of them, or recordings. Files come first.
         interference: sounds to mix in. The first 10 s of each, or its first half if that is less, is the noise sample.
         model: a fitted model is tested on every clip. A new one (by default the paper's) enrols on about the first
             30 s, or the first half if that is less, and is tested on the rest. It is left as it was.

@@ -20,7 +20,7 @@ from pyroav.parts.coupled import seeded
 from pyroav.tasks.enhancement import enhance, speech_gain
 from pyroav.tasks.listening import listen, stream_weights, watches
 
-AUDIO_WEIGHTS = tuple(4.0**-step for step in range(7))
+AUDIO_WEIGHTS = tuple(4.0**-step for step in range(9))
 OTHER_WEIGHTS = (1.0, 1 / 4, 1 / 16)
 SPEECH_THRESHOLD = 0.1  # of a signal's own mean power
 
