@@ -5,12 +5,14 @@ from pyroav.plots.figures import save_figure
 from pyroav.plots.fits import bound
 from pyroav.plots.parameters import lip_basis, state_ellipses, states, transitions
 from pyroav.plots.recordings import spectrograms, track
+from pyroav.plots.report import save_report
 
 __all__ = [
     "bound",
     "evaluation",
     "lip_basis",
     "save_figure",
+    "save_report",
     "spectrograms",
     "state_ellipses",
     "states",

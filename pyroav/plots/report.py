@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import jinja2
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from pyroav.media import atomic_output
 from pyroav.media.output import PathLike
@@ -28,7 +29,11 @@ def _curves(comparison: "Comparison", close_up: bool) -> str:
         axes.legend([], []).remove()
     if close_up:
         ends = [fit.bound for fit in comparison.fits.values()]
-        seconds.set(xscale="log", ylim=(min(ends) - _CLOSE_UP_NATS, max(ends) + _CLOSE_UP_NATS / 5))
+        margin = _CLOSE_UP_NATS + (max(ends) - min(ends)) / 4
+        seconds.set(xscale="log", ylim=(min(ends) - margin, max(ends) + margin / 4))
+        seconds.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        seconds.xaxis.set_major_formatter("{x:g}")
+        seconds.xaxis.set_minor_formatter(NullFormatter())
     figure.savefig(picture := io.BytesIO(), format="png", dpi=130)
     return base64.b64encode(picture.getvalue()).decode()
 

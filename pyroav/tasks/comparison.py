@@ -111,6 +111,9 @@ def compare(
     training, unseen = runs(data, ~held), runs(data, held)
     unseen = unseen.only(training.values)
     notes = [f"Bounds are in nats per frame. {len(training)} frames train, and {len(unseen)} are held out in blocks."]
+    notes.append(
+        "The held-out frames are other sounds, so compare each column between engines, not with its neighbour."
+    )
     if start.started:
         notes.append("The start is a fitted model. If it was fitted to these clips, it has seen the held-out frames.")
     options = _options(start, training, engines, notes)

@@ -240,6 +240,11 @@ def test_a_fitted_model_is_checked_on_its_data_and_left_alone():
     assert torch.equal(torch.get_rng_state(), generator)
 
 
+def test_silence_raises_no_false_alarm():
+    report = pav.check(audio(), {"audio": torch.zeros(20, 9, dtype=torch.cfloat)})
+    assert report, report
+
+
 class Level(pav.Stream):
     """A stream with no closed form."""
 

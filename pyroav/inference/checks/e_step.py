@@ -124,7 +124,8 @@ def estimate(bench: Bench, name: str) -> Iterator[Outcome]:
     if closed.shape != observed.shape:
         yield name, "skipped", "it is not shaped as the observations, so the trace has nothing to compare"
         return
-    gap = float((closed - tracing.estimate(stream, observed, posterior.probs)).abs().max() / observed.abs().max())
+    scale = float(observed.abs().max()) or 1.0
+    gap = float((closed - tracing.estimate(stream, observed, posterior.probs)).abs().max()) / scale
     yield verdict(
         name, gap <= _TOLERANCE, f"equals the trace's, to {gap:.1e}", f"differs from the trace's by {gap:.1e}"
     )
