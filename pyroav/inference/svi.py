@@ -49,18 +49,19 @@ class Gradients:
 
 def _default_optimiser(model: Coupled, learning_rate: float, passes: int) -> PyroOptim:
     """Adam with steps relative to each parameter's size, as they already are for one that is kept as a logarithm."""
-    sizes = {
+    sizes: dict[torch.Tensor, float] = {
         parameter.stored: max(float(parameter.stored.detach().square().mean().sqrt()), _SMALLEST_SIZE)
         for parameter in model.named_values().values()
         if parameter.unbounded
     }
 
     def settings(name: str) -> dict[str, Any]:
-        stored = pyro.get_param_store()[name].unconstrained()
+        stored = dict(pyro.get_param_store().named_parameters())[name]
         return {"lr": learning_rate * (_RELATIVE_STEP * sizes[stored] if stored in sizes else 1), "betas": (0.9, 0.99)}
 
-    return pyro.optim.CosineAnnealingLR(
-        {"optimizer": torch.optim.Adam, "optim_args": settings, "T_max": max(passes, 1)}
+    return pyro.optim.PyroLRScheduler(
+        torch.optim.lr_scheduler.CosineAnnealingLR,
+        {"optimizer": torch.optim.Adam, "optim_args": settings, "T_max": max(passes, 1)},
     )
 
 
@@ -89,8 +90,10 @@ class Stepper:
             posterior = believed.about(batch) if believed else model.infer(batch)
             model.guide(batch, self.state_guide(posterior) if self.state_guide else posterior, _TAIL)
 
-        programs = self.parameter_guide.around(model.model, guide) if self.parameter_guide else (model.model, guide)
-        svi, total = SVI(*programs, self.optimiser, TraceEnum_ELBO(max_plate_nesting=1)), 0.0
+        program, guiding = (
+            self.parameter_guide.around(model.model, guide) if self.parameter_guide else (model.model, guide)
+        )
+        svi, total = SVI(program, guiding, self.optimiser, TraceEnum_ELBO(max_plate_nesting=1)), 0.0
         with pyro.validation_enabled(False):
             for batch in data.batches(self.options.batch_size, self.options.block):
                 total -= svi.step(batch) / batch.scale

@@ -7,7 +7,7 @@ from typing import Any
 import pyro
 import torch
 from pyro import poutine
-from pyro.distributions import Distribution
+from pyro.distributions import TorchDistribution
 from pyro.poutine.messenger import Messenger
 from torch import Tensor
 
@@ -61,10 +61,10 @@ class Coupled(Part):
             if hasattr(self, name):
                 raise InputError(f"a stream cannot be called {name!r}")
             self.add_module(name, stream)
-        for name, part in self.named_children():
-            if getattr(part, "_claimed", False):
+        for name, part in {"state": state, **streams}.items():
+            if part.claimed:
                 raise InputError(f"{name} already belongs to a model; make a new one, or deepcopy the whole model")
-            part._claimed = True
+            part.claimed = True
         for stream in streams.values():
             stream.declare(state.size)
         self.variables()
@@ -160,7 +160,7 @@ class Coupled(Part):
     @contextmanager
     def _weighted_scope(self, name: str, data: Frames | None) -> Iterator[None]:
         weight = self.streams[name].weight
-        counted = weight > 0 and (True if data is None or data.present[name].all() else data.present[name])
+        counted: Any = weight > 0 and (True if data is None or data.present[name].all() else data.present[name])
         with _Prefix(name), poutine.mask(mask=counted), poutine.scale(scale=weight or 1.0):
             yield
 
@@ -181,7 +181,7 @@ class Coupled(Part):
         terms = (p.prior.distribution.log_prob(p.value).sum() for p in self.named_values().values() if p.prior)
         return sum(terms, torch.zeros((), dtype=torch.float64))
 
-    def set_prior(self, name: str, prior: Distribution) -> None:
+    def set_prior(self, name: str, prior: TorchDistribution) -> None:
         """Put a Pyro prior on a declared parameter. A prior for one element applies to each."""
         parameter = self.named_values().get(name)
         if parameter is None or not parameter.declared:

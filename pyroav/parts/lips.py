@@ -16,7 +16,7 @@ from pyroav.distributions.shifted_image import gaussian_log_density
 from pyroav.distributions.shifts import correlate, offsets, window_sums
 from pyroav.errors import InputError
 from pyroav.parts import sprite
-from pyroav.parts.part import Statistics
+from pyroav.parts.part import Parameter, Statistics
 from pyroav.parts.stream import Stream
 from pyroav.parts.variables import Uniform
 
@@ -47,6 +47,14 @@ class Lips(Stream):
         weight: the factor on this stream's log density.
     """
 
+    factor_mean: Parameter  # [states, factors]
+    factor_variance: Parameter  # [states, factors]
+    loadings: Parameter  # [pixels, factors]
+    mean: Parameter  # [pixels]
+    template_variance: Parameter  # [pixels]
+    pixel_variance: Parameter
+    background: Parameter
+    background_variance: Parameter
     listening_weight = 0.5
 
     def __init__(
@@ -124,13 +132,13 @@ class Lips(Stream):
         projected = (summary.window - self.mean) @ weighted
         return sprite.factor_posterior(projected, self.loadings.T @ weighted, self.factor_mean, self.factor_variance)
 
-    def _background_squares(self, sums: Tensor, squares: Tensor, count: Tensor | int) -> Tensor:
-        return squares - 2 * self.background * sums + count * self.background**2
+    def _background_squares(self, outside: Float[Tensor, "*frames 2"], count: Tensor | int) -> Tensor:
+        return outside[..., 1] - 2 * self.background * outside[..., 0] + count * self.background**2
 
     def evidence(self, summary: Aligned) -> Float[Tensor, "frames states"]:
         precision, outside = self._precision(), math.prod(self.image_size) - self.pixels
         misfit = (summary.window - self.mean).square() @ precision + summary.scatter / self.pixel_variance
-        background = self._background_squares(*summary.outside.T, outside)
+        background = self._background_squares(summary.outside, outside)
         shared = 0.5 * ((precision / (2 * math.pi)).log().sum() - misfit)
         shared = shared + gaussian_log_density(background, outside, self.background_variance)
         return self._factor_posterior(summary).log_evidence.T + shared[:, None]
@@ -215,7 +223,7 @@ class Lips(Stream):
         if outside := math.prod(self.image_size) - self.pixels:
             count = frames * outside
             self.background = statistics["outside"][0] / count
-            self.background_variance = self._background_squares(*statistics["outside"], count) / count
+            self.background_variance = self._background_squares(statistics["outside"], count) / count
 
     def features(self, observed: Images) -> Float[Tensor, "frames pixels"]:
         return sprite.register(observed, self.max_shift)

@@ -15,6 +15,7 @@ from torch.distributions import transform_to
 
 from pyroav.distributions.chains import IMPOSSIBLE
 
+Parameter = Any  # declared with a PyroParam, then read and assigned as a tensor
 Statistics = dict[str, Tensor]
 _ABOVE_FLOOR = 1e-3  # a value exactly on its floor would be -inf once unconstrained
 
@@ -39,6 +40,7 @@ class Part(nn.Module):
         self._constraints: dict[str, constraints.Constraint] = {}
         self._substitutes: dict[str, Tensor] = {}
         self._frozen: set[str] = set()
+        self.claimed = False  # by a model
         self.priors: dict[str, Prior] = {}
 
     def __getattr__(self, name: str) -> Any:
@@ -179,7 +181,7 @@ def register_with_pyro(module: nn.Module) -> None:
         weakref.finalize(module, _unregister, prefix)
     for name, stored in module.named_parameters():
         if stored.requires_grad:
-            if prefix + name in store and store[prefix + name].unconstrained() is not stored:
+            if prefix + name in store and store.param_name(stored) != prefix + name:  # the tensor was replaced
                 del store[prefix + name]
             pyro.param(prefix + name, stored)
 

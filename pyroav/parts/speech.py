@@ -12,7 +12,7 @@ from torch import Tensor
 
 from pyroav.distributions import ComplexNormal, power
 from pyroav.errors import InputError
-from pyroav.parts.part import Statistics
+from pyroav.parts.part import Parameter, Statistics
 from pyroav.parts.stream import Stream
 
 Spectrum = Complex[Tensor, "frames bins"]
@@ -45,6 +45,9 @@ class Speech(Stream):
         weight: the factor on this stream's log density.
     """
 
+    variance: Parameter  # [states, bins]
+    gain: Parameter
+    noise_variance: Parameter  # [bins]
     environment = ("gain", "noise_variance")
 
     def __init__(self, bins: int = 513, weight: float = 1.0) -> None:

@@ -85,7 +85,7 @@ def estimate(stream: "Stream", observed: Tensor, beliefs: Beliefs) -> Tensor:
         values = {name: known[name].argmax(-1) for name in stream.variables}
         values["state"] = draw(stream, known, "state")["state"]
         model = trace(stream, piece, known, values, _AtMeans()).model
-        site = next(site for site in model.nodes.values() if site["type"] == "sample" and site["value"] is piece)
+        site: Any = next(site for site in model.nodes.values() if site["type"] == "sample" and site["value"] is piece)
         means = site["fn"].mean.expand(len(values["state"]), *piece.shape)
         pieces.append(torch.einsum("ts,st...->t...", known["state"].to(means.dtype), means))
     return torch.cat(pieces)

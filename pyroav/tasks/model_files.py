@@ -83,8 +83,9 @@ def _fill(model: Coupled | None, header: dict[str, Any], tensors: dict[str, torc
     cause = "is damaged" if model is None else "was not fitted from this code"
     model = model or Coupled(**{name: _construct(part) for name, part in header["parts"].items()})
     saved, built = _kinds(header["parts"]), _kinds({name: _describe(part) for name, part in model.named_children()})
-    shapes = [{name: tensor.shape for name, tensor in state.items()} for state in (tensors, model.state_dict())]
-    if differing := sorted(saved.items() ^ built.items()) or sorted(shapes[0].items() ^ shapes[1].items()):
+    if saved == built:
+        saved, built = ({name: str(t.shape) for name, t in state.items()} for state in (tensors, model.state_dict()))
+    if differing := sorted(set(saved.items()) ^ set(built.items())):
         raise InputError(f"{cause}: {differing[0][0]!r} differs")
     model.to(tensors["started"].dtype).load_state_dict(tensors)
     model.front_end = header["front_end"] and FrontEnd(**header["front_end"])

@@ -8,9 +8,9 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from toys import elbo, ragged, total_bound, toy
 from pyro.infer import Trace_ELBO
 from torch.distributions import MultivariateNormal, Normal
+from toys import elbo, ragged, total_bound, toy
 
 import pyroav as pav
 from pyroav.inference import em
