@@ -11,12 +11,14 @@ from .media import Recording as Recording
 from .media import Sound as Sound
 from .media import load as load
 from .parts import Coupled as Coupled
+from .parts import Features as Features
 from .parts import Frames as Frames
 from .parts import Independent as Independent
 from .parts import Lips as Lips
 from .parts import Markov as Markov
 from .parts import Posterior as Posterior
 from .parts import Speech as Speech
+from .parts import SpeechInNoise as SpeechInNoise
 from .parts import Stream as Stream
 from .parts import Uniform as Uniform
 from .tasks.checking import check as check

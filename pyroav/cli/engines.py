@@ -49,17 +49,14 @@ def compare(
     """Fit a model by every engine from one start, and write a report. By default, the paper's model."""
     from pyroav.datasets import find_clips
     from pyroav.plots.report import save_report
-    from pyroav.tasks import comparison, listening, recordings
+    from pyroav.tasks import comparison, listening, recordings, tables
 
     files = find_clips(clips)
     model = o.model_to_fit(models, preset or (None if models else "paper"), seed)
     interference = recordings.read(model, noise, video=False) if noise else None
     options = {"mouth": mouth, "start": start, "end": end, "video": listening.watches(model), "progress": True}
     read = [recordings.read(model, file, **options) for file in files]
-    comparison.make_folder(output)
-    o.check_outputs(
-        {output / name: None for name in ("report.html", *comparison.FILES)}, [*files, noise, *(models or ())]
-    )
+    tables.prepare_folder(output, ("report.html", *comparison.FILES), [*files, *filter(None, [noise]), *(models or ())])
     result = comparison.compare(model, read, passes=passes, noise=interference, seed=seed)
     typer.echo(result)
     save_report(result, output / "report.html")

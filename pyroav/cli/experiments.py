@@ -41,7 +41,8 @@ def evaluate(
     from pyroav.datasets import find_clips
     from pyroav.media import parse_mouth
     from pyroav.tasks import evaluation
-    from pyroav.tasks.evaluation_results import RESULT_FILES, prepare_folder
+    from pyroav.tasks.evaluation_results import RESULT_FILES
+    from pyroav.tasks.tables import prepare_folder
 
     box, model = parse_mouth(mouth), o.model_to_fit(models, preset if preset or models else "paper")
     inputs = [*find_clips(clips), *interference, *(models or ())]
@@ -59,7 +60,7 @@ def evaluate(
 def demo(output: Folder = Path("pyroav-demo"), seed: o.Seed = 0) -> None:
     """Do the whole job on a built-in synthetic talker."""
     from pyroav.tasks import demo as task
-    from pyroav.tasks.evaluation_results import prepare_folder
+    from pyroav.tasks.tables import prepare_folder
 
     (figure,) = prepare_folder(output, ["spectrograms.png"])
     typer.echo(f"Learning a synthetic talker from {task.ENROLMENT_SECONDS} s, then removing a second synthetic voice.")

@@ -106,6 +106,18 @@ def em_passes(model: Coupled, data: Frames, tolerance: float) -> Iterator[float]
         update(model, statistics(posterior))
 
 
+def adapt(start: Posterior, passes: int) -> Posterior:
+    """EM on a model's `environment` alone, in place, for the recording that `start` is about."""
+    model = start.model
+    if not passes:
+        return start.refined()
+    with model.frozen(set(model.trainable) - set(model.environment)):
+        steps = expectations(model, start.data)
+        for _ in range(passes):
+            update(model, statistics(next(steps)))
+        return next(steps)
+
+
 def stepwise_passes(model: Coupled, data: Frames, batch_size: int, block: int) -> Iterator[float]:
     """Stepwise EM (Cappe and Moulines, 2009): an M-step per minibatch, on a running average of the statistics.
 

@@ -1,5 +1,6 @@
 """Pyro's SVI on a model's own program and guide, alone or sharing the work with EM."""
 
+import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ from pyroav.inference.guides import GUIDES
 from pyroav.parts import Coupled, Frames, Posterior
 
 _TAIL = 1e-3  # of each discrete posterior, left out of the enumeration
+_WARM_UP_PASSES = 5
 _RELATIVE_STEP = 0.5
 _SMALLEST_SIZE = 0.05  # or a parameter that starts at zero could never move
 
@@ -27,7 +29,7 @@ class Gradients:
     Attributes:
         batch_size: frames in a minibatch.
         block: frames in each of its unbroken runs. A Markov chain loses one transition at each break.
-        learning_rate: Adam's, which falls to zero along a cosine as the passes run out.
+        learning_rate: Adam's, reached over five passes. It then falls to zero along a cosine as the passes run out.
         optimiser: any Pyro optimiser, in place of that.
         guide: "closed", "free" or "amortised": where the evidence about the state comes from.
         variational: learn a posterior, not a point, for each parameter with a prior from `set_prior`.
@@ -59,9 +61,13 @@ def _default_optimiser(model: Coupled, learning_rate: float, passes: int) -> Pyr
         stored = dict(pyro.get_param_store().named_parameters())[name]
         return {"lr": learning_rate * (_RELATIVE_STEP * sizes[stored] if stored in sizes else 1), "betas": (0.9, 0.99)}
 
+    def schedule(done: int) -> float:
+        # Adam's first steps are full-sized whatever the gradient, which would wreck a good start.
+        return min(1, (done + 1) / _WARM_UP_PASSES) * math.cos(math.pi / 2 * done / max(passes, 1)) ** 2
+
     return pyro.optim.PyroLRScheduler(
-        torch.optim.lr_scheduler.CosineAnnealingLR,
-        {"optimizer": torch.optim.Adam, "optim_args": settings, "T_max": max(passes, 1)},
+        torch.optim.lr_scheduler.LambdaLR,
+        {"optimizer": torch.optim.Adam, "optim_args": settings, "lr_lambda": schedule},
     )
 
 

@@ -1,22 +1,26 @@
 """The pieces that models are built from, and their coupling."""
 
 from pyroav.parts.coupled import Coupled
+from pyroav.parts.features import Features
 from pyroav.parts.frames import Frames
 from pyroav.parts.lips import Lips
 from pyroav.parts.posterior import Posterior
 from pyroav.parts.speech import Speech
+from pyroav.parts.speech_in_noise import SpeechInNoise
 from pyroav.parts.stream import Stream
 from pyroav.parts.variables import Belief, Independent, Markov, Uniform, Variable
 
 __all__ = [
     "Belief",
     "Coupled",
+    "Features",
     "Frames",
     "Independent",
     "Lips",
     "Markov",
     "Posterior",
     "Speech",
+    "SpeechInNoise",
     "Stream",
     "Uniform",
     "Variable",

@@ -129,6 +129,8 @@ class Coupled(Part):
         streams = list(given.values if given else self.streams)
         plate = pyro.plate("frames", sum(lengths), dim=-1, device=str(self.started.device))
         with poutine.scale(scale=given.scale if given else 1.0):
+            for name, variable in self.variables(streams).items():
+                variable.preamble(name, lengths)
             drawn = {name: variable.model(name, lengths, plate) for name, variable in self.variables(streams).items()}
             for name in streams:
                 stream = self.streams[name]
@@ -149,13 +151,16 @@ class Coupled(Part):
         posterior = posterior or self.infer(data)
         plate = pyro.plate("frames", len(data), dim=-1, device=str(self.started.device))
         with poutine.scale(scale=data.scale):
+            for name, variable in self.variables(data.values).items():
+                variable.preamble(name, data.lengths, posterior.beliefs[name])
             drawn = {
                 name: variable.guide(name, posterior.beliefs[name], data.lengths, plate, tail)
                 for name, variable in self.variables(data.values).items()
             }
             for name in data.values:
                 with plate, self._weighted_scope(name, data):
-                    self.streams[name].guide(posterior.summaries[name], drawn["state"])
+                    variables = {variable: drawn[variable] for variable in self.streams[name].guide_variables}
+                    self.streams[name].guide(posterior.summaries[name], drawn["state"], **variables)
 
     @contextmanager
     def _weighted_scope(self, name: str, data: Frames | None) -> Iterator[None]:

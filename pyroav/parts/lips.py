@@ -100,7 +100,7 @@ class Lips(Stream):
         noise = self.pixel_variance, self.background, self.background_variance
         return pyro.sample("observed", ShiftedImage(template, variables["shift"], self.max_shift, *noise), obs=observed)
 
-    def guide(self, summary: Aligned, state: Int[Tensor, "*batch frames"]) -> None:
+    def guide(self, summary: Aligned, state: Int[Tensor, "*batch frames"], **variables: Tensor) -> None:
         posterior = self._factor_posterior(summary)
         mean = posterior.mean[state, torch.arange(len(summary.window), device=state.device)]
         root = torch.linalg.cholesky(posterior.covariance)[state]

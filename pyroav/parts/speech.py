@@ -1,6 +1,7 @@
 """The audio stream: a zero-mean complex mixture heard through a gain, in Gaussian noise."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import pyro
@@ -27,11 +28,10 @@ class Heard:
         self.spectrum, self.power = spectrum, power(spectrum).contiguous()
 
 
-def spectral_evidence(
-    observed_power: Float[Tensor, "frames bins"], variance: Float[Tensor, "states bins"]
-) -> Float[Tensor, "frames states"]:
-    """The log density of each frame under each zero-mean complex Gaussian, as one matrix product."""
-    return torch.addmm((math.pi * variance).log().sum(-1), observed_power, variance.reciprocal().T, beta=-1, alpha=-1)
+def spectral_evidence(variance: Float[Tensor, "states bins"]) -> Callable[[Tensor], Float[Tensor, "frames states"]]:
+    """From the power of frames to their log density under each zero-mean complex Gaussian, by one matrix product."""
+    offset, slope = -(math.pi * variance).log().sum(-1), -variance.reciprocal().T
+    return lambda heard: torch.addmm(offset, heard, slope)
 
 
 class Speech(Stream):
@@ -78,7 +78,7 @@ class Speech(Stream):
         clean = pyro.sample("clean", ComplexNormal(0, self.variance[state]).to_event(1))
         return pyro.sample("observed", ComplexNormal(self.gain * clean, self.noise_variance).to_event(1), obs=observed)
 
-    def guide(self, summary: Heard, state: Int[Tensor, "*batch frames"]) -> None:
+    def guide(self, summary: Heard, state: Int[Tensor, "*batch frames"], **variables: Tensor) -> None:
         wiener, spread = self.clean_posterior(self.variance)
         pyro.sample("clean", ComplexNormal(wiener[state] * summary.spectrum, spread[state]).to_event(1))
 
@@ -92,25 +92,38 @@ class Speech(Stream):
         return gain * share, noise * share
 
     def evidence(self, summary: Heard) -> Float[Tensor, "frames states"]:
-        return spectral_evidence(summary.power, self.gain**2 * self.variance + self.noise_variance)
+        return spectral_evidence(self.gain**2 * self.variance + self.noise_variance)(summary.power)
 
     def estimate(self, summary: Heard, belief: Float[Tensor, "frames states"]) -> Spectrum:
         """The speech as the microphone heard it: gain times the clean spectrum's posterior mean."""
         return belief @ (self.gain * self.clean_posterior(self.variance)[0]) * summary.spectrum
 
     def statistics(self, summary: Heard, belief: Float[Tensor, "frames states"]) -> Statistics:
+        return self._statistics(belief.sum(0), belief.T @ summary.power)
+
+    def _statistics(
+        self, counts: Float[Tensor, "states *noises"], heard: Float[Tensor, "states *noises bins"]
+    ) -> Statistics:
         # In double precision, because the noise is what remains when the speech is subtracted.
-        counts, heard = belief.sum(0).double(), (belief.T @ summary.power).double()
-        wiener, spread = self.clean_posterior(self.variance.double())
-        clean = wiener**2 * heard + counts[:, None] * spread
-        return {"counts": counts, "clean": clean, "cross": (wiener * heard).sum(0), "heard": heard.sum(0)}
+        counts, heard, states = counts.double(), heard.double(), len(counts)
+        wiener, spread = self.clean_posterior(self.variance.double().view(states, *[1] * (counts.dim() - 1), -1))
+        clean = wiener**2 * heard + counts[..., None] * spread
+        return {
+            "counts": counts.reshape(states, -1).sum(1),
+            "clean": clean.reshape(states, -1, self.bins).sum(1),
+            "noise_counts": counts.sum(0),
+            "clean_in_noise": clean.sum(0),
+            "cross": (wiener * heard).sum(0),
+            "heard": heard.sum(0),
+        }
 
     def update(self, statistics: Statistics) -> None:
-        counts, clean, cross = statistics["counts"][:, None], statistics["clean"], statistics["cross"]
-        self.variance = torch.where(counts > 0, clean / counts, self.variance)
+        counts, noise_counts = statistics["counts"][:, None], statistics["noise_counts"][..., None]
+        clean, cross = statistics["clean_in_noise"], statistics["cross"]
+        self.variance = torch.where(counts > 0, statistics["clean"] / counts, self.variance)
         self.gain = (cross / self.noise_variance).sum() / (clean / self.noise_variance).sum()
-        gain = self.gain.double()
-        self.noise_variance = (statistics["heard"] - 2 * gain * cross + gain**2 * clean.sum(0)) / counts.sum()
+        left = statistics["heard"] - 2 * self.gain.double() * cross + self.gain.double() ** 2 * clean
+        self.noise_variance = torch.where(noise_counts > 0, left / noise_counts, self.noise_variance)
 
     def features(self, observed: Spectrum) -> Float[Tensor, "frames bins"]:
         heard = power(observed)
@@ -132,21 +145,36 @@ class Speech(Stream):
         Maximum likelihood would not do for the gain. One Gaussian cannot explain another talker's peaks, so the
         likelihood turns the speech up by about 8 dB to cover them.
         """
-        heard, mean = power(observed), power(observed).mean(0)
-        speech = (belief @ self.variance).mean(0)
+        pauses = _pauses(power(observed), belief @ self.variance.log().mean(1))
+        self.start_environment(observed, belief.mean(0), pauses, sample)
+
+    def start_environment(
+        self,
+        observed: Spectrum,
+        use: Float[Tensor, " states"],
+        pauses: Float[Tensor, "pauses bins"],
+        sample: Spectrum | None,
+    ) -> None:
+        """`calibrate`, given how much each state is used, and the power of frames where the talker seems silent."""
+        heard, speech = power(observed).mean(0), use @ self.variance
         self.set_floor("noise_variance", _FLOOR * _level(heard))
-        pauses = _pauses(heard, belief @ self.variance.log().mean(1))
-        noise = pauses.median(0).values / math.log(2)  # a median shrugs off the speech that slips in
+        noise = self._start_noise(pauses, sample)
+        squared_gain = heard.sum() / speech.sum()
+        for _ in range(_GAIN_STEPS):  # the multiplicative update for the Kullback-Leibler divergence
+            squared_gain *= (heard * speech / (squared_gain * speech + noise).clamp_min(1e-30)).sum() / speech.sum()
+        self.gain = squared_gain.sqrt()
+
+    def _start_noise(self, pauses: Float[Tensor, "frames bins"], sample: Spectrum | None) -> Float[Tensor, " bins"]:
+        """Set the noise, and return its mean power."""
+        level = pauses.sum(1)
+        noise = pauses[level <= level.quantile(0.9)].mean(0)  # the loudest are speech that slipped in
         if sample is not None:
             # A sample that was recorded or saved at quite another level keeps its colour and takes the pauses' level.
             given = power(sample)
-            ratio = pauses.sum(1).quantile(0.75) / given.sum(1).quantile(0.75)
+            ratio = level.quantile(0.75) / given.sum(1).quantile(0.75)
             noise = given.mean(0) * (1 if 1 / 8 < ratio < 8 or ratio.isinf() else ratio)
         self.noise_variance = noise
-        squared_gain = mean.sum() / speech.sum()
-        for _ in range(_GAIN_STEPS):  # the multiplicative update for the Kullback-Leibler divergence
-            squared_gain *= (mean * speech / (squared_gain * speech + self.noise_variance)).sum() / speech.sum()
-        self.gain = squared_gain.sqrt()
+        return noise
 
 
 def _pauses(heard: Float[Tensor, "frames bins"], expected_level: Float[Tensor, " frames"]) -> Tensor:
@@ -156,7 +184,7 @@ def _pauses(heard: Float[Tensor, "frames bins"], expected_level: Float[Tensor, "
         heard, expected_level = heard[sounding], expected_level[sounding]
     # The heard level breaks ties, which is all there is to go by when no other stream is present.
     order = (expected_level + 0.1 * (heard + _FLOOR * _level(heard)).log().mean(1)).argsort()
-    return heard[order[: len(order) // 4 + 1]]
+    return heard[order[: len(order) // 4 + 1].sort().values]
 
 
 def _level(heard: Tensor) -> Tensor:

@@ -33,9 +33,11 @@ class Stream(Part):
         environment: parameters that describe a recording and not its talker. Clean enrolment holds them, and
             `calibrate` sets them for each new recording.
         listening_weight: the weight while enhancing and detecting, when the recording is unlike the enrolment.
+        adaptation_passes: iterations of EM on the `environment` that follow `calibrate`.
     """
 
     listening_weight = 1.0
+    adaptation_passes = 0
 
     shares: tuple[str, ...] = ()
     environment: tuple[str, ...] = ()
@@ -48,6 +50,11 @@ class Stream(Part):
     def variables(self) -> tuple[str, ...]:
         """The discrete variables that this stream depends on, besides the state."""
         return (*(name for name, child in self.named_children() if isinstance(child, Variable)), *self.shares)
+
+    @property
+    def guide_variables(self) -> tuple[str, ...]:
+        """Those of `variables` whose values reach the guide too. It sees the rest only through `summarise`."""
+        return ()
 
     def declare(self, states: int) -> None:
         """Declare the parameters, with values that `model` can simulate from."""
@@ -64,8 +71,8 @@ class Stream(Part):
         """This stream's Pyro program, inside the plate of frames. It returns the observation, drawn if None."""
         raise NotImplementedError
 
-    def guide(self, summary: Summary, state: Int[Tensor, "*batch frames"]) -> None:
-        """The posterior of the continuous latent variables given the state."""
+    def guide(self, summary: Summary, state: Int[Tensor, "*batch frames"], **variables: Tensor) -> None:
+        """The posterior of the continuous latent variables given the state, and any `guide_variables`."""
 
     def summarise(self, observed: Tensor, **beliefs: Float[Tensor, "frames values"]) -> Summary:
         """Work on the observations that depends on no parameter. It is redone only when `beliefs` change."""

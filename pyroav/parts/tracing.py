@@ -40,7 +40,7 @@ def trace(
     with poutine.block():
         plate = pyro.plate("frames", len(observed), dim=-1)
         with poutine.trace() as guide, handler or Messenger(), plate:
-            stream.guide(summary, values["state"])
+            stream.guide(summary, values["state"], **{name: values[name] for name in stream.guide_variables})
         with poutine.trace() as model, poutine.replay(trace=guide.trace), plate:
             stream.model(observed, **values)
     return Traces(model.trace, guide.trace)
@@ -71,10 +71,10 @@ def evidence(stream: "Stream", over: str, observed: Tensor, beliefs: Beliefs) ->
 
 
 class _AtMeans(Messenger):
-    """Give each latent site its mean."""
+    """Give each continuous latent site its mean."""
 
     def _pyro_sample(self, msg: Any) -> None:
-        if msg["value"] is None:
+        if msg["value"] is None and not msg["fn"].support.is_discrete:
             msg["value"] = msg["fn"].mean
 
 

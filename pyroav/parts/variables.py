@@ -53,6 +53,9 @@ class Variable(Part):
     def model(self, name: str, lengths: Sequence[int], frames: pyro.plate) -> Int[Tensor, "*batch frames"]:
         raise NotImplementedError
 
+    def preamble(self, name: str, lengths: Sequence[int], belief: Belief | None = None) -> None:
+        """Sites outside the plate of frames, which Pyro wants before any inside it: the guide's, if given a belief."""
+
     def posterior(self, evidence: Float[Tensor, "frames values"], lengths: Sequence[int]) -> Belief:
         raise NotImplementedError
 
@@ -151,6 +154,7 @@ class Markov(Variable):
     def __init__(self, size: int, pseudocounts: Tensor | float = 0.1) -> None:
         super().__init__(size)
         self.pseudocounts = pseudocounts
+        self._scored_by_counts = False
         self._declare_probs("transitions", (size, size), pseudocounts)
         self._declare_probs("initial", (size,), float(self.prior("transitions") is not None))
 
@@ -158,21 +162,25 @@ class Markov(Variable):
         """The distribution of whole paths: filtering, pair marginals, Viterbi (`mode`) and sampling."""
         return MarkovChain(self.log_probs("initial"), self.log_probs("transitions"), lengths, evidence)
 
-    def model(self, name: str, lengths: Sequence[int], frames: pyro.plate) -> Tensor:
-        paths = self.paths(lengths)
-        counts = pyro.sample(f"{name}.counts", ExpectedCounts(paths.chain.log_table))
-        with frames, poutine.mask(mask=not counts.any()):
-            return pyro.sample(name, ChainSteps(paths))
-
-    def guide(self, name: str, belief: Belief, lengths: Sequence[int], frames: pyro.plate, tail: float) -> Tensor:
-        paths = self.paths(lengths, belief.evidence)
-        log_table = paths.chain.log_table if belief.counts.requires_grad else paths.chain.log_table.detach()
+    def preamble(self, name: str, lengths: Sequence[int], belief: Belief | None = None) -> None:
+        log_table = self.paths(lengths).chain.log_table
+        if belief is None:
+            self._scored_by_counts = bool(pyro.sample(f"{name}.counts", ExpectedCounts(log_table)).any())
+            return
+        log_table = log_table if belief.counts.requires_grad else log_table.detach()
         expected_log_q = belief.divergence.sum() + (belief.counts * log_table).sum()
-        # The frames below count their marginals' entropies; this site takes back what neighbours share.
+        # The frames count their marginals' entropies; this site takes back what neighbours share.
         shared = expected_log_q - (belief.probs * belief.log_probs).sum()
         pyro.sample(f"{name}.counts", dist.Delta(belief.counts, shared, event_dim=2))
+
+    def model(self, name: str, lengths: Sequence[int], frames: pyro.plate) -> Tensor:
+        with frames, poutine.mask(mask=not self._scored_by_counts):
+            return pyro.sample(name, ChainSteps(self.paths(lengths)))
+
+    def guide(self, name: str, belief: Belief, lengths: Sequence[int], frames: pyro.plate, tail: float) -> Tensor:
+        marginals = ChainMarginals(self.paths(lengths, belief.evidence), belief.log_probs, tail)
         with frames:
-            return pyro.sample(name, ChainMarginals(paths, belief.log_probs, tail), infer={"enumerate": "parallel"})
+            return pyro.sample(name, marginals, infer={"enumerate": "parallel"})
 
     def posterior(self, evidence: Float[Tensor, "frames values"], lengths: Sequence[int]) -> Belief:
         paths = self.paths(lengths, evidence)

@@ -22,6 +22,7 @@ from pyroav.tasks.holding_out import SNR_DB, NoisyTest, held_out, runs
 from pyroav.tasks.listening import watches
 from pyroav.tasks.matching import distances
 from pyroav.tasks.recordings import Source, read
+from pyroav.tasks.tables import prepare_folder
 from pyroav.tasks.training import enrolment
 
 ENGINES = tuple(DEFAULT_PASSES)
@@ -48,7 +49,7 @@ class Comparison:
 
     def save(self, folder: PathLike) -> None:
         """Write results.json and one NetCDF file for each engine. `pyroav.plots.save_report` writes the report."""
-        make_folder(folder)
+        prepare_folder(folder, FILES)
         with atomic_output(Path(folder, "results.json")) as temporary:
             temporary.write_text(json.dumps(self.results, indent=2, allow_nan=False) + "\n", encoding="utf-8")
         for engine, fit in self.fits.items():
@@ -73,13 +74,6 @@ class Comparison:
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in table]
         return "\n".join([*lines, "", *self.notes])
-
-
-def make_folder(folder: PathLike) -> None:
-    try:
-        Path(folder).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be made a folder ({error.strerror})") from error
 
 
 def compare(

@@ -12,9 +12,9 @@ from pyroav.media import Recording, Sound, load
 from pyroav.media.output import PathLike
 from pyroav.tasks.enhancement import Enhanced, enhance
 from pyroav.tasks.evaluation_material import SAMPLE_SECONDS, Interference
-from pyroav.tasks.evaluation_results import prepare_folder
 from pyroav.tasks.model_files import save_model
 from pyroav.tasks.presets import preset
+from pyroav.tasks.tables import prepare_folder
 from pyroav.tasks.training import fit
 
 FILES = ("before.mp4", "after.mp4", "second-voice.wav", "talker.safetensors")

@@ -4,7 +4,6 @@ import csv
 import io
 import json
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,27 +13,13 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import stdtrit
 
-from pyroav.errors import InputError
-from pyroav.media import check_output
 from pyroav.media.output import PathLike
-from pyroav.tasks.tables import save_text
+from pyroav.tasks.tables import prepare_folder, save_text
 
 RESULT_FILES = ("results.csv", "results.json")
 SWEEP = ("noisy", "video", "audio", "av", "default-audio", "default", "best-weight", "clean-reference")
 TRANSLATED = ("still", "moved", "moved-no-shift")
 MEASURES = {"si_sdr_gain": "SI-SDR gained (dB)", "snr": "Output SNR (dB)", "detection": "Detection agreement (%)"}
-
-
-def prepare_folder(folder: PathLike, names: Sequence[str], inputs: Sequence[PathLike] = ()) -> list[Path]:
-    """Make a folder if need be, and refuse it unless files of these names can be written there."""
-    try:
-        Path(folder).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be used as a folder ({error.strerror})") from error
-    paths = [Path(folder, name) for name in names]
-    for path in paths:
-        check_output(path, inputs)
-    return paths
 
 
 class Trial(NamedTuple):

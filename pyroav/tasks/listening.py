@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import torch
 
 from pyroav.errors import InputError
+from pyroav.inference import adapt
 from pyroav.media import Recording
 from pyroav.parts import Coupled, Posterior
 from pyroav.parts.coupled import seeded
@@ -69,4 +70,4 @@ def listen(model: Coupled, recording: Recording, noise: Source | None, weights: 
         posterior = adapted.infer(data)
         audio.calibrate(data.values["audio"], posterior.probs["state"], sample)
         audio.weight = weights["audio"]
-        return posterior.refined()
+        return adapt(posterior, audio.adaptation_passes)

@@ -1,11 +1,25 @@
 """Writing results as text."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 
 import numpy as np
 
+from pyroav.errors import InputError
 from pyroav.media import Recording, atomic_output, check_output
 from pyroav.media.output import PathLike
+
+
+def prepare_folder(folder: PathLike, names: Iterable[str], inputs: Collection[PathLike] = ()) -> list[Path]:
+    """Make a folder if need be, and refuse it unless files of these names can be written there."""
+    try:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be used as a folder ({error.strerror})") from error
+    paths = [Path(folder, name) for name in names]
+    for path in paths:
+        check_output(path, inputs)
+    return paths
 
 
 def save_text(path: PathLike, text: str, about: Recording | None = None) -> None:

@@ -33,7 +33,8 @@ def belief(bench: Bench, name: str) -> Iterator[Outcome]:
         with torch.no_grad():
             held: Belief = variable.posterior(given, lengths)
         divergence = -enumerated_elbo(
-            lambda: variable.model(name, lengths, frames()), lambda: variable.guide(name, held, lengths, frames(), 0.0)
+            lambda: (variable.preamble(name, lengths), variable.model(name, lengths, frames())),
+            lambda: (variable.preamble(name, lengths, held), variable.guide(name, held, lengths, frames(), 0.0)),
         )
         return (held.probs * evidence).sum() - divergence
 
@@ -123,6 +124,10 @@ def estimate(bench: Bench, name: str) -> Iterator[Outcome]:
     closed, observed = posterior.estimate(name), posterior.data.values[name]
     if closed.shape != observed.shape:
         yield name, "skipped", "it is not shaped as the observations, so the trace has nothing to compare"
+        return
+    sites = tracing.trace(stream, observed, posterior.probs, tracing.draw(stream, posterior.probs, "state")).guide.nodes
+    if any(site["infer"].get("enumerate") for site in sites.values() if site["type"] == "sample"):
+        yield name, "skipped", "it sums over a discrete site of its own, which the trace only draws"
         return
     scale = float(observed.abs().max()) or 1.0
     gap = float((closed - tracing.estimate(stream, observed, posterior.probs)).abs().max()) / scale

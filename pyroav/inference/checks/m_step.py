@@ -104,11 +104,12 @@ def monotonicity(bench: Bench, name: str) -> Iterator[Outcome]:
         yield name, "skipped", "it has no closed-form step with a closed-form bound"
         return
     posterior, bounds = bench.posterior(bench.data.only(streams), model=model), []
-    for _ in range(_ITERATIONS):
+    # One parameter at a time first, so that another's gain cannot hide a loss.
+    for learning in [[parameter] for parameter in closed] + [closed] * _ITERATIONS:
         posterior.believe("state", posterior.total_evidence("state"))
         bounds.append(em.objective(posterior))
         if closed:
-            _update(model, name, em.statistics(posterior)[name], closed)
+            _update(model, name, em.statistics(posterior)[name], learning)
         if users:
             posterior.believe(name, posterior.total_evidence(name))
     fall = float(-torch.tensor(bounds, dtype=torch.float64).diff().min())

@@ -1,0 +1,167 @@
+"""The audio stream with a mixture for the noise, which can describe another talker."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pyro
+import torch
+from jaxtyping import Float, Int
+from pyro import poutine
+from pyro.distributions import constraints
+from pyro.nn import PyroParam
+from torch import Tensor
+
+from pyroav.distributions import ComplexNormal, SparseCategorical, power
+from pyroav.errors import InputError
+from pyroav.parts.clustering import k_means
+from pyroav.parts.part import Statistics
+from pyroav.parts.speech import Heard, Spectrum, Speech, spectral_evidence
+from pyroav.parts.variables import Independent, Markov, Variable
+
+Pairs = Float[Tensor, "frames states noise_states"]
+_PAIRS_PER_BLOCK = 1 << 20
+_LEAST_LOG_PROBABILITY = -60.0  # subnormal numbers would slow the products down
+
+
+class HeardInNoise(Heard):
+    def __init__(self, spectrum: Spectrum, noise_belief: Float[Tensor, "frames noise_states"] | None) -> None:
+        super().__init__(spectrum)
+        self.noise_belief = noise_belief
+
+
+class SpeechInNoise(Speech):
+    """clean | state ~ CN(0, variance[state]);  observed ~ CN(gain * clean, noise_variance[noise_state]).
+
+    With `Independent` noise states, the pair (state, noise state) is inferred exactly. With `Markov` ones, the two
+    chains are updated in turn. Either way the stream's weight tempers each pair's likelihood, and not the noise
+    state's prior. The cost is O(frames states noise_states bins), in blocks of frames.
+
+    Args:
+        noise_state: the prior over noise states, such as `Independent(24)` or `Markov(24)`.
+        bins: frequency bins in a frame.
+        weight: the factor on this stream's log density.
+    """
+
+    environment = ("gain", "noise_variance", "noise_state")
+    adaptation_passes = 4
+
+    def __init__(self, noise_state: Independent | Markov, bins: int = 513, weight: float = 1.0) -> None:
+        super().__init__(bins, weight)
+        if not isinstance(noise_state, Variable):
+            raise InputError("SpeechInNoise takes a prior over noise states, such as Independent(24)")
+        self.noise_state = noise_state
+        self.listening_weight = 9 / bins
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """Independent noise states are summed out inside the stream; a chain has to be the model's concern."""
+        return () if isinstance(self.noise_state, Independent) else ("noise_state",)
+
+    @property
+    def guide_variables(self) -> tuple[str, ...]:
+        return self.variables
+
+    @property
+    def _temper(self) -> float:
+        return self.weight or self.listening_weight  # an ignored stream still has to estimate its speech
+
+    def declare(self, states: int) -> None:
+        super().declare(states)
+        levels = torch.logspace(-3, -1, self.noise_state.size)[:, None]
+        self.noise_variance = PyroParam(levels.repeat(1, self.bins), constraints.positive)
+
+    def model(self, observed: Spectrum | None, state: Int[Tensor, "*batch frames"], **variables: Tensor) -> Spectrum:
+        noise = variables.get("noise_state")
+        if noise is None:
+            with poutine.scale(scale=1 / self._temper):  # undoes the stream's weight
+                noise = pyro.sample("noise_state", SparseCategorical(self.noise_state.log_probs("probs")))
+        clean = pyro.sample("clean", ComplexNormal(0, self.variance[state]).to_event(1))
+        heard = ComplexNormal(self.gain * clean, self.noise_variance[noise])
+        return pyro.sample("observed", heard.to_event(1), obs=observed)
+
+    def guide(self, summary: Any, state: Int[Tensor, "*batch frames"], **variables: Tensor) -> None:
+        noise = variables.get("noise_state")
+        if noise is None:
+            with torch.no_grad():
+                scores = torch.cat([pairs for _, pairs in self._pair_evidence(summary)])
+                scores = self._noise_scores(scores[torch.arange(len(scores), device=state.device), state])
+            with poutine.scale(scale=1 / self._temper):
+                noise = pyro.sample("noise_state", SparseCategorical(scores, 1e-12), infer={"enumerate": "parallel"})
+        wiener, spread = self.clean_posterior(self.variance[:, None])
+        pyro.sample("clean", ComplexNormal(wiener[state, noise] * summary.spectrum, spread[state, noise]).to_event(1))
+
+    def summarise(self, observed: Spectrum, **beliefs: Tensor) -> HeardInNoise:
+        return HeardInNoise(observed, beliefs.get("noise_state"))
+
+    def _pair_evidence(self, summary: Heard) -> Iterator[tuple[slice, Pairs]]:
+        totals = self.gain**2 * self.variance[:, None] + self.noise_variance
+        evidence = spectral_evidence(totals.flatten(0, 1))
+        size = max(1, _PAIRS_PER_BLOCK // totals.shape[:2].numel())
+        for start in range(0, len(summary.power), size):
+            frames = slice(start, start + size)
+            yield frames, evidence(summary.power[frames]).unflatten(1, totals.shape[:2])
+
+    def _noise_scores(self, evidence: Float[Tensor, "*batch noise_states"]) -> Tensor:
+        return torch.add(self.noise_state.log_probs("probs"), evidence, alpha=self._temper)
+
+    def _pair_beliefs(self, summary: Any, belief: Float[Tensor, "frames states"]) -> Iterator[tuple[slice, Pairs]]:
+        for frames, pairs in self._pair_evidence(summary):
+            noise = self._noise_scores(pairs).softmax(-1) if not self.variables else summary.noise_belief[frames, None]
+            yield frames, torch.nn.functional.threshold(belief[frames, :, None] * noise, 1e-26, 0.0)
+
+    def evidence(self, summary: Any) -> Float[Tensor, "frames states"]:
+        tables = []
+        for frames, pairs in self._pair_evidence(summary):
+            if self.variables:
+                tables.append((pairs @ summary.noise_belief[frames, :, None])[..., 0])
+            else:
+                scores = self._noise_scores(pairs)
+                peak = scores.detach().amax(-1, keepdim=True)
+                total = (scores - peak).clamp_min(_LEAST_LOG_PROBABILITY).exp().sum(-1)
+                tables.append((total.log() + peak[..., 0]) / self._temper)
+        return torch.cat(tables)
+
+    def evidence_for(
+        self, name: str, observed: Spectrum, summary: Heard, belief: Float[Tensor, "frames states"]
+    ) -> Float[Tensor, "frames noise_states"]:
+        return torch.cat([(belief[frames, None] @ pairs)[:, 0] for frames, pairs in self._pair_evidence(summary)])
+
+    def first_evidence(self, name: str, observed: Spectrum) -> Float[Tensor, "frames noise_states"]:
+        """With the speech state summed out, so that the two beliefs do not lock each other in from the start."""
+        blocks = self._pair_evidence(Heard(observed))
+        return torch.cat([(self._temper * pairs).logsumexp(1) for _, pairs in blocks]) / self._temper
+
+    def wiener_gain(
+        self, summary: Heard, belief: Float[Tensor, "frames states"], floor: Tensor | float = 0.0
+    ) -> Float[Tensor, "frames bins"]:
+        """The posterior mean of the speech's share of the power. `floor` is noise that was added on purpose."""
+        speech = self.gain**2 * self.variance[:, None]
+        shares = (speech / (speech + (self.noise_variance - floor).clamp_min(0))).flatten(0, 1)
+        return torch.cat([pairs.flatten(1) @ shares for _, pairs in self._pair_beliefs(summary, belief)])
+
+    def estimate(self, summary: Heard, belief: Float[Tensor, "frames states"]) -> Spectrum:
+        return self.wiener_gain(summary, belief) * summary.spectrum
+
+    def statistics(self, summary: Heard, belief: Float[Tensor, "frames states"]) -> Statistics:
+        counts = belief.new_zeros(belief.shape[1], self.noise_state.size)
+        heard = belief.new_zeros(counts.numel(), self.bins)
+        for frames, pairs in self._pair_beliefs(summary, belief):
+            counts += pairs.sum(0)
+            heard.addmm_(pairs.flatten(1).T, summary.power[frames])
+        return self._statistics(counts, heard.unflatten(0, counts.shape))
+
+    def update(self, statistics: Statistics) -> None:
+        super().update(statistics)
+        if not self.variables:
+            self.noise_state.update({"counts": statistics["noise_counts"] / self._temper})
+
+    def _start_noise(self, pauses: Float[Tensor, "frames bins"], sample: Spectrum | None) -> Float[Tensor, " bins"]:
+        if sample is not None:  # brought to the pauses' level, so that its own cannot mislead
+            given = power(sample)
+            pauses = torch.cat([pauses, given * pauses.mean() / given.mean().clamp_min(1e-30)])
+        size, mean = self.noise_state.size, pauses.mean(0)
+        labels = k_means((pauses / mean.mean().clamp_min(1e-30) + 0.003) ** 0.25, size)
+        members = torch.nn.functional.one_hot(labels, size).to(pauses)
+        self.noise_variance = (members.T @ pauses + 0.01 * mean) / (members.sum(0)[:, None] + 0.01)
+        self.noise_state.initialise(members, [len(members)])
+        return mean
