@@ -1,5 +1,6 @@
 from . import datasets as datasets
 from . import distributions as distributions
+from . import envelopes as envelopes
 from . import plots as plots
 from .datasets import SyntheticTalker as SyntheticTalker
 from .distributions import ComplexNormal as ComplexNormal
@@ -33,3 +34,4 @@ from .tasks.presets import build_model as build_model
 from .tasks.presets import preset as preset
 from .tasks.tracking import track as track
 from .tasks.training import fit as fit
+from .tasks.vowels import vowels as vowels

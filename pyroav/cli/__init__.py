@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from pyroav.cli import engines, experiments, learning, listening
+from pyroav.cli import engines, experiments, learning, listening, vowels
 from pyroav.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -23,6 +23,7 @@ for command in (
     experiments.demo,
 ):
     app.command()(command)
+app.command(cls=vowels.ClipLists)(vowels.vowels)
 
 
 def _show_version(wanted: bool) -> None:

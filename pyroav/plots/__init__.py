@@ -6,6 +6,7 @@ from pyroav.plots.fits import bound
 from pyroav.plots.parameters import lip_basis, state_ellipses, states, transitions
 from pyroav.plots.recordings import spectrograms, track
 from pyroav.plots.report import save_report
+from pyroav.plots.vowels import vowels
 
 __all__ = [
     "bound",
@@ -18,4 +19,5 @@ __all__ = [
     "states",
     "track",
     "transitions",
+    "vowels",
 ]
