@@ -2,7 +2,7 @@
 
 from pyroav.media.encoding import AUDIO_SUFFIXES, VIDEO_SUFFIXES
 from pyroav.media.front_end import FrontEnd
-from pyroav.media.loading import load
+from pyroav.media.loading import load, load_faces
 from pyroav.media.mouths import MouthChoice, Mouths, parse_mouth
 from pyroav.media.output import atomic_output, check_output
 from pyroav.media.recording import Recording
@@ -24,6 +24,7 @@ __all__ = [
     "check_picture_output",
     "istft",
     "load",
+    "load_faces",
     "parse_mouth",
     "save_video",
     "save_with_picture",

@@ -1,5 +1,6 @@
 """Finding a face with OpenCV's Haar cascade, which ships with the library."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,6 +32,10 @@ class Face(NamedTuple):
     def at(self, offset: complex) -> complex:
         return self.centre + self.axis * offset
 
+    def holds(self, other: "Face") -> bool:
+        """Whether the two are one face, or one is a part of the other."""
+        return abs(other.centre - self.centre) < max(abs(self.axis), abs(other.axis)) / 2
+
 
 class Detector:
     def __init__(self) -> None:
@@ -38,14 +43,34 @@ class Detector:
 
     def search(self, picture: Picture, wider_than: float = 0) -> Face | None:
         """The largest face in the picture that a closer look confirms."""
+        faces = (self.measure(picture, rough) for rough in self._candidates(picture, wider_than))
+        return next((face for face in faces if face and abs(face.axis) > wider_than), None)
+
+    def others(self, picture: Picture, known: Sequence[Face], ratio: float) -> list[Face]:
+        """The faces besides the `known` ones that are over `ratio` times as wide as the widest, largest first."""
+        faces = list(known)
+
+        def least_width() -> float:
+            return ratio * max((abs(face.axis) for face in faces), default=0)
+
+        def is_new(face: Face) -> bool:
+            return abs(face.axis) > least_width() and not any(other.holds(face) for other in faces)
+
+        for rough in self._candidates(picture, least_width(), hidden=known):
+            if is_new(rough) and (face := self.measure(picture, rough)) and is_new(face):
+                faces.append(face)
+        return faces[len(known) :]
+
+    def _candidates(self, picture: Picture, wider_than: float, hidden: Sequence[Face] = ()) -> list[Face]:
+        """What looks like a face in an overview, largest first."""
         overview, step = picture.overview(OVERVIEW_SIDE)
         overview = cv2.createCLAHE(4.0, (4, 4)).apply(overview)  # the cascade skips windows of low contrast
+        for face in hidden:  # the cascade spends most of its time on real faces
+            centre = face.centre / step
+            cv2.circle(overview, (round(centre.real), round(centre.imag)), round(abs(face.axis) / step / 2), (128,), -1)
         centres, widths = self._detect(overview, max(SMALLEST_FACE, round(wider_than / step)), neighbours=3)
-        for index in np.argsort(-widths, kind="stable"):
-            face = self.measure(picture, Face(complex(centres[index] * step), float(widths[index] * step)))
-            if face and abs(face.axis) > wider_than:
-                return face
-        return None
+        order = np.argsort(-widths, kind="stable")
+        return [Face(complex(centres[index] * step), float(widths[index] * step)) for index in order]
 
     def measure(self, picture: Picture, expected: Face) -> Face | None:
         """The face that is about where and as large as `expected`, if there is one: the mean of every hit on it."""

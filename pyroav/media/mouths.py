@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Float32, Int, UInt8
 from pyroav.errors import InputError
 from pyroav.media.front_end import FrontEnd
 from pyroav.media.picture import Picture
-from pyroav.media.tracking import Crop, track_lips
+from pyroav.media.tracking import LIP_BOX_WIDTH, LIPS_OFFSET, Crop, track_lips
 
 Box = tuple[float, float, float, float]
 MouthChoice = Literal["auto", "whole"] | Box
@@ -47,6 +47,21 @@ class Mouths:
     def interval(self) -> float:
         """The usual time between frames."""
         return float(np.median(np.diff(self.times))) if len(self.times) > 1 else NEAR_SECONDS
+
+    @property
+    def face_boxes(self) -> Float[np.ndarray, "video_frames 4"]:
+        """The square (x, y, width, height) of the face that each lip box belongs to; the lip box if it is fixed."""
+        if not self.tracked:
+            return self.boxes
+        side = self.boxes[:, 2:3] / LIP_BOX_WIDTH
+        centre = self.boxes[:, :2] + self.boxes[:, 2:] / 2 - side * [LIPS_OFFSET.real, LIPS_OFFSET.imag]
+        return np.hstack([centre - side / 2, side, side])
+
+    @property
+    def place(self) -> Float[np.ndarray, " 2"]:
+        """Where the middle of the lip box usually is."""
+        boxes = self.boxes[self.found] if self.found.any() else self.boxes
+        return np.median(boxes[:, :2] + boxes[:, 2:] / 2, axis=0)
 
     def nearest(self, times: Float[np.ndarray, " n"]) -> tuple[Int[np.ndarray, " n"], Bool[np.ndarray, " n"]]:
         """The video frame nearest to each time, and whether it is near enough and shows a mouth."""
@@ -88,8 +103,12 @@ def crop_mouths(
     """Crop every picture as it arrives; None if there are none."""
     mouth = parse_mouth(mouth) if isinstance(mouth, str) else _box(mouth, mouth)
     crops = track_lips(pictures, front_end) if mouth == "auto" else _fixed_crops(pictures, mouth, front_end, name)
-    if not (ordered := sorted(crops, key=lambda crop: crop.time)):
-        return None
+    return gather(every, front_end, tracked=mouth == "auto") if (every := list(crops)) else None
+
+
+def gather(crops: Iterable[Crop], front_end: FrontEnd, tracked: bool) -> Mouths:
+    """One or more crops, in any order, as the mouths of one face."""
+    ordered = sorted(crops, key=lambda crop: crop.time)
     black = np.zeros(front_end.crop_size, np.uint8)
     times = np.array([crop.time for crop in ordered])
     found = np.array([crop.box is not None for crop in ordered])
@@ -97,7 +116,7 @@ def crop_mouths(
     if found.any():
         boxes = boxes[found][_nearest(times[found], times)]
     pixels = np.stack([black if crop.pixels is None else crop.pixels for crop in ordered])
-    return Mouths(pixels, times, boxes, found, tracked=mouth == "auto")
+    return Mouths(pixels, times, boxes, found, tracked)
 
 
 def _box(values: Iterable[str | float], given: object) -> Box:

@@ -80,6 +80,26 @@ def warp(image: np.ndarray, corner: complex, right: complex, below: complex, sha
 
 def read_pictures(reader: Reader, stream: av.VideoStream, start: float, end: float) -> Iterator[tuple[float, Picture]]:
     """The frames between two times, one at a time."""
+    return ((time, _picture(frame, axes)) for time, frame, axes in _timed_frames(reader, stream, start, end))
+
+
+def read_colour_pictures(
+    reader: Reader, stream: av.VideoStream, start: float, longest_side: int
+) -> Iterator[tuple[float, UInt8[np.ndarray, "rows columns 3"], float]]:
+    """Each frame's time, its RGB as displayed and reduced to fit, and the displayed pixels that one of those spans."""
+    size = None
+    for time, frame, axes in _timed_frames(reader, stream, start, math.inf):
+        planes = [Picture(plane, axes) for plane in cv2.split(frame.to_ndarray(format="rgb24"))]
+        size = size or planes[0].size
+        step = max(max(size) / longest_side, 1)
+        rows, columns = (2 * math.ceil(side / step / 2) for side in size[::-1])  # players want even sides
+        centre = complex(columns, rows) * step / 2
+        yield time, np.dstack([plane.sample(centre, step, (rows, columns), taps=2) for plane in planes]), step
+
+
+def _timed_frames(
+    reader: Reader, stream: av.VideoStream, start: float, end: float
+) -> Iterator[tuple[float, av.VideoFrame, Axes]]:
     stream.thread_type = "AUTO"
     interval = 1 / float(stream.guessed_rate or 25)  # for raw streams, which have no timestamps
     time, axes = -interval, None
@@ -89,7 +109,7 @@ def read_pictures(reader: Reader, stream: av.VideoStream, start: float, end: flo
         if time > end:
             return
         if time >= start:
-            yield time, _picture(frame, axes)
+            yield time, frame, axes
 
 
 def _display_axes(frame: av.VideoFrame, pixel_aspect: float) -> Axes:

@@ -63,7 +63,7 @@ def track_lips(pictures: Iterable[tuple[float, Picture]], front_end: FrontEnd) -
                 if not (track and just_lost and track.resume(time, picture, face)):
                     if track:
                         yield from track.release()
-                    track = _Track(time, picture, face, detector, front_end)
+                    track = FaceTrack(time, picture, face, detector, front_end)
         was_seen = seen
         if track and seen:
             yield from track.keep(time, picture)
@@ -73,7 +73,7 @@ def track_lips(pictures: Iterable[tuple[float, Picture]], front_end: FrontEnd) -
         yield from track.release()
 
 
-class _Track:
+class FaceTrack:
     """One face, for as long as one template follows it. `pose` is in the template's own, arbitrary, framing."""
 
     def __init__(self, time: float, picture: Picture, face: Face, detector: Detector, front_end: FrontEnd) -> None:

@@ -1,0 +1,74 @@
+"""Commands that need no enrolment: how late the sound is, and who is talking."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pyroav.cli import options as o
+
+Video = Annotated[Path, typer.Argument(metavar="IN", help="A video with sound.")]
+Plot = Annotated[Path | None, typer.Option(help="Also draw the result, as .png, .pdf or .svg.")]
+_PLOT_SUFFIXES = (".png", ".pdf", ".svg")
+
+
+def sync(
+    source: Video,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write the sound moved into sync, with the picture untouched.")
+    ] = None,
+    models: Annotated[
+        list[Path] | None, typer.Option("--model", "-m", help="Read IN with this model's crop and frame settings.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print audio_late_ms and confidence as JSON.")] = False,
+    face: Annotated[int | None, typer.Option(min=1, help="Judge by this face, counted from 1, left to right.")] = None,
+    plot: Plot = None,
+    mouth: o.Mouth = "auto",
+    start: o.Start = None,
+    end: o.End = None,
+) -> None:
+    """Measure how late the sound is against the lips."""
+    from pyroav.media import FrontEnd, parse_mouth
+    from pyroav.tasks import locating, synchrony
+
+    o.check_distinct(output, plot)
+    o.check_outputs({output: None, plot: _PLOT_SUFFIXES}, [source, *(models or ())])
+    if output:
+        synchrony.check_fixed_output(output, source)
+    front_end = (o.fitted_model(models).front_end if models else None) or FrontEnd()
+    options = {"mouth": parse_mouth(mouth), "start": start, "end": end, "front_end": front_end, "progress": True}
+    found = locating.sync(locating.load_speaker(source, face, **options) if face else source, **options)
+    report = {"audio_late_ms": round(found.audio_late_ms, 1), "confidence": round(found.confidence, 4)}
+    typer.echo(json.dumps(report) if as_json else str(found))
+    if plot:
+        from pyroav import plots
+
+        plots.save_figure(plots.synchrony(found), plot)
+    if output:
+        found.save(output)
+
+
+def locate(
+    source: Video,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The speaking face's box over time, .csv.")],
+    video: Annotated[Path | None, typer.Option(help="Also write the video with the speaking face marked.")] = None,
+    plot: Plot = None,
+    start: o.Start = None,
+    end: o.End = None,
+) -> None:
+    """Find which face is talking, and when."""
+    from pyroav.media.rendering import H264_SUFFIXES
+    from pyroav.tasks import locating
+
+    o.check_distinct(output, video, plot)
+    o.check_outputs({output: (".csv",), video: H264_SUFFIXES, plot: _PLOT_SUFFIXES}, [source])
+    found = locating.locate(source, start=start, end=end, progress=True)
+    found.save(output)
+    typer.echo(str(found))
+    if plot:
+        from pyroav import plots
+
+        plots.save_figure(plots.speakers(found), plot)
+    if video:
+        found.save_video(video)

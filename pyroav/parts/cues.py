@@ -1,0 +1,76 @@
+"""What sound and lips have in common, measured with nothing learned beforehand.
+
+Each cue is centred and scaled within its own recording, so it needs no enrolment. None is delayed by its filters.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from scipy.ndimage import gaussian_filter1d
+
+LIP_CUES, SOUND_CUES = 12, 8
+_BANDS, _LOWEST_HERTZ, _HIGHEST_HERTZ = 14, 150, 6500
+_POWER_FLOOR = 0.1  # of a band's mean: what lies far under it is more likely noise than speech
+_ROWS, _COLUMNS = 24, 10  # lips move up and down, so rows matter most
+_CROPS_PER_CHUNK = 2000
+_LEAST_LIP_CHANGE = 1e-4  # variance; under it lies the noise of a still picture
+_OUTLYING = 3.0  # times the mean square; a cut or a nod counts no more than that
+
+
+def band_levels(recording: Any) -> Float[np.ndarray, "frames bands"]:
+    """Log power in mel bands, over a floor."""
+    front_end = recording.front_end
+    hertz = np.linspace(0, front_end.sample_rate / 2, front_end.bins)
+    centres = 700 * np.expm1(np.linspace(*np.log1p(np.array([_LOWEST_HERTZ, _HIGHEST_HERTZ]) / 700), _BANDS))
+    pool = np.stack([np.interp(hertz, centres, band) * (hertz > 55) for band in np.eye(_BANDS)], axis=1)
+    power = recording.spectrum.abs().square().numpy() @ pool.astype(np.float32)
+    return np.log(power / (power.mean(0) + 1e-9 * power.mean() + 1e-30) + _POWER_FLOOR)
+
+
+def sound_cues(recording: Any, seconds: float) -> Float[np.ndarray, "frames cues"]:
+    """The main ways in which the bands depart from their mean over about `seconds` on either side."""
+    levels, rate = band_levels(recording), recording.front_end.frame_rate
+    changes = gaussian_filter1d(levels - gaussian_filter1d(levels, seconds * rate, axis=0), 0.01 * rate, axis=0)
+    return _whitened(changes / (changes.std(0) + 1e-3), SOUND_CUES, 1e-3)
+
+
+def lip_pixels(recording: Any) -> Float[np.ndarray, "video_frames pixels"]:
+    """The middle of each lip box at unit contrast, coarse, and folded onto its left half."""
+    (rows, columns), margin = recording.front_end.mouth_size, recording.front_end.margin
+    side = margin + round(0.1 * columns)
+    boxes = recording.mouths.crops[:, margin : margin + rows, side : columns + 2 * margin - side]
+    chunks = torch.from_numpy(np.ascontiguousarray(boxes)).split(_CROPS_PER_CHUNK)
+    pixels = torch.cat([torch.nn.functional.adaptive_avg_pool2d(chunk.float(), (_ROWS, _COLUMNS)) for chunk in chunks])
+    folded = (pixels + pixels.flip(2))[:, :, : _COLUMNS // 2].flatten(1).numpy() / 2
+    return (folded - folded.mean(1, keepdims=True)) / (folded.std(1, keepdims=True) + 1)
+
+
+def lip_cues(recording: Any, seconds: float, times: Float[np.ndarray, "*times"]) -> Float[np.ndarray, "*times cues"]:
+    """The main ways in which the lips depart from their mean over about `seconds`, at any times; zero where unseen."""
+    mouths = recording.mouths
+    if not mouths.found.any():
+        return np.zeros((*times.shape, LIP_CUES), np.float32)
+    pixels = lip_pixels(recording)[mouths.found]
+    cues = _whitened(pixels - gaussian_filter1d(pixels, seconds / mouths.interval, axis=0), LIP_CUES, _LEAST_LIP_CHANGE)
+    cues = _whitened(cues / np.sqrt(1 + np.square(cues).mean(1, keepdims=True) / _OUTLYING), LIP_CUES, 0.01)
+    return between_pictures(mouths, cues, times)
+
+
+def between_pictures(
+    mouths: Any, values: Float[np.ndarray, "found_frames n"], times: Float[np.ndarray, "*times"]
+) -> Float[np.ndarray, "*times n"]:
+    """Values from the pictures that show a mouth, interpolated; zero at times when none is near."""
+    place = np.interp(times, mouths.times[mouths.found], np.arange(len(values)))
+    before = place.astype(int)
+    steps = np.diff(values, axis=0, append=values[-1:])
+    interpolated = values[before] + (place - before).astype(np.float32)[..., None] * steps[before]
+    return interpolated * mouths.nearest(times)[1][..., None]
+
+
+def _whitened(values: Float[np.ndarray, "n m"], count: int, floor: float) -> Float[np.ndarray, "n count"]:
+    """Principal components, largest first, at unit variance unless theirs is near `floor` or under."""
+    values = values - values.mean(0)
+    variances, axes = np.linalg.eigh((values.T @ values).astype(np.float64) / len(values))
+    return values @ (axes / np.sqrt(variances.clip(0) + floor))[:, ::-1][:, :count].astype(np.float32)
