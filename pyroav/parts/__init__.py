@@ -2,26 +2,34 @@
 
 from pyroav.parts.coupled import Coupled
 from pyroav.parts.features import Features
+from pyroav.parts.fixed_chains import Constant
 from pyroav.parts.frames import Frames
+from pyroav.parts.lag import Lag
 from pyroav.parts.lips import Lips
 from pyroav.parts.posterior import Posterior
+from pyroav.parts.speakers import Activity, Turns, Voices
 from pyroav.parts.speech import Speech
 from pyroav.parts.speech_in_noise import SpeechInNoise
 from pyroav.parts.stream import Stream
 from pyroav.parts.variables import Belief, Independent, Markov, Uniform, Variable
 
 __all__ = [
+    "Activity",
     "Belief",
+    "Constant",
     "Coupled",
     "Features",
     "Frames",
     "Independent",
+    "Lag",
     "Lips",
     "Markov",
     "Posterior",
     "Speech",
     "SpeechInNoise",
     "Stream",
+    "Turns",
     "Uniform",
     "Variable",
+    "Voices",
 ]

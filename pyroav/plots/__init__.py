@@ -6,6 +6,7 @@ from pyroav.plots.fits import bound
 from pyroav.plots.parameters import lip_basis, state_ellipses, states, transitions
 from pyroav.plots.recordings import spectrograms, track
 from pyroav.plots.report import save_report
+from pyroav.plots.scenes import speakers, synchrony
 from pyroav.plots.vowels import vowels
 
 __all__ = [
@@ -14,9 +15,11 @@ __all__ = [
     "lip_basis",
     "save_figure",
     "save_report",
+    "speakers",
     "spectrograms",
     "state_ellipses",
     "states",
+    "synchrony",
     "track",
     "transitions",
     "vowels",
