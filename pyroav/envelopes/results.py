@@ -2,8 +2,7 @@
 
 import json
 from dataclasses import asdict, dataclass
-
-import numpy as np
+from statistics import fmean
 
 FRAME_CHOICE = "Each frame was picked automatically from the clean sound: the loudest in the middle of its word."
 
@@ -83,7 +82,7 @@ class VowelResults:
         for measure, label, scale in (("accuracy", "accuracy (%)", 100), ("envelope_error", "error x 1000", 1000)):
             lines += [f"{title}: {label}", f"  {'SNR (dB)':<15}" + "".join(f"{x:>7}" for x in [*self.snr_db, "mean"])]
             for name, row in curves.rows(measure).items():
-                lines.append(f"  {name:<15}" + "".join(f"{scale * value:7.1f}" for value in [*row, np.mean(row)]))
+                lines.append(f"  {name:<15}" + "".join(f"{scale * value:7.1f}" for value in [*row, fmean(row)]))
             lines.append("")
         return lines
 

@@ -1,7 +1,10 @@
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
 from pyro import poutine
+from scipy.linalg import block_diag
 from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
@@ -29,20 +32,17 @@ def simulate(bayes, tokens):
         return bayes.model(tokens=tokens)
 
 
-def test_the_posterior_agrees_with_one_dense_gaussian_for_each_vowel_and_level(bayes):
+def test_the_posterior_agrees_with_one_dense_gaussian_for_each_discrete_case(bayes):
     drawn = simulate(bayes, 5)
     observed = torch.cat([drawn["heard"], drawn["seen"]], 1).numpy()
-    mixing, spread = np.vstack([np.eye(32), bayes.slope]), bayes.spread.numpy()
-    logs, means = [], []
-    for share, typical, offset in zip(
-        *(x.numpy() for x in (bayes.frequencies, bayes.typical, bayes.offset)), strict=True
-    ):
-        for noise in bayes.noise.numpy():
-            mean, covariance = mixing @ typical + np.r_[np.zeros(32), offset], mixing @ spread @ mixing.T
-            covariance[:32, :32] += noise**2 * np.eye(32)
-            covariance[32:, 32:] += bayes.seen_spread.numpy()
-            logs.append(np.log(share / len(bayes.noise)) + multivariate_normal(mean, covariance).logpdf(observed))
-            means.append(typical + np.linalg.solve(covariance, (observed - mean).T).T @ mixing @ spread)
+    spread, logs, means = bayes.spread.numpy(), [], []
+    for lapse, vowel, noise in product(range(2), range(3), bayes.noise.numpy()):
+        mixing, typical = np.vstack([np.eye(32), bayes.slope[lapse]]), bayes.typical[vowel].numpy()
+        mean = mixing @ typical + np.r_[np.zeros(32), bayes.offset[lapse, vowel]]
+        covariance = mixing @ spread @ mixing.T + block_diag(noise**2 * np.eye(32), bayes.blur[lapse].numpy())
+        prior = float(bayes.lapses[lapse] * bayes.frequencies[vowel]) / len(bayes.noise)
+        logs.append(np.log(prior) + multivariate_normal(mean, covariance).logpdf(observed))
+        means.append(typical + np.linalg.solve(covariance, (observed - mean).T).T @ mixing @ spread)
     evidence = logsumexp(logs, 0)
     assert bayes.infer(drawn["heard"], drawn["seen"]).log_evidence.numpy() == pytest.approx(evidence)
     expected = (np.exp(logs - evidence)[..., None] * means).sum(0)
@@ -64,6 +64,13 @@ def test_the_noise_level_is_inferred(bayes, pairs):
     heard = noise_sweep(clean, np.random.default_rng(1))[:9, 0]
     true = np.sqrt(np.mean((heard - clean) ** 2, (1, 2)))
     assert bayes(heard, seen).noise.mean(1) == pytest.approx(true, rel=0.1)
+
+
+def test_clear_sound_overrules_lips_that_are_sure_and_wrong():
+    rng = np.random.default_rng(0)
+    vowels, shapes = np.arange(200) % 2, rng.uniform(0.3, 0.7, (2, 32))
+    clean, seen = (shapes[vowels] + rng.normal(0, spread, (200, 32)) for spread in (0.1, 0.01))
+    assert BayesianFusion(vowels, clean, seen)(clean[0], seen[1]).typical == pytest.approx(shapes[0], abs=0.05)
 
 
 def test_the_learned_fusions_beat_the_best_weight_on_new_tokens(pairs):
