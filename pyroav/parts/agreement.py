@@ -15,13 +15,13 @@ from pyroav.parts.cues import LIP_CUES, SOUND_CUES
 from pyroav.parts.part import Parameter, Prior, Statistics
 from pyroav.parts.stream import Stream
 
-_MAP_PRECISION = 50.0
+_MAP_PRECISION = 160.0  # enough that a silent face cannot learn to fit one sentence
 
 
 class Agreement(Stream):
     """A frame holds the sound's cues and each view's lip cues. The discrete variables choose the view that is heard.
 
-        lips_v ~ N(0, I)     sound | v ~ N(lips_v maps_v, I)     maps ~ N(0, 1 / 50)
+        lips_v ~ N(0, I)     sound | v ~ N(lips_v maps_v, I)     maps ~ N(0, 1 / 160)
 
     Cues are whitened, and lips explain little of any one frame, so the variances are not learned. A subclass says
     which view the variables choose, and turns `by_view` and `view_statistics` into its closed forms.

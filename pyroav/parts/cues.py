@@ -23,7 +23,7 @@ def band_levels(recording: Any) -> Float[np.ndarray, "frames bands"]:
     """Log power in mel bands, over a floor."""
     front_end = recording.front_end
     hertz = np.linspace(0, front_end.sample_rate / 2, front_end.bins)
-    centres = 700 * np.expm1(np.linspace(*np.log1p(np.array([_LOWEST_HERTZ, _HIGHEST_HERTZ]) / 700), _BANDS))
+    centres = np.geomspace(_LOWEST_HERTZ + 700, _HIGHEST_HERTZ + 700, _BANDS) - 700
     pool = np.stack([np.interp(hertz, centres, band) * (hertz > 55) for band in np.eye(_BANDS)], axis=1)
     power = recording.spectrum.abs().square().numpy() @ pool.astype(np.float32)
     return np.log(power / (power.mean(0) + 1e-9 * power.mean() + 1e-30) + _POWER_FLOOR)

@@ -20,11 +20,13 @@ from pyroav.parts.part import Parameter, Statistics
 from pyroav.parts.stream import Stream
 
 # Probabilities for each frame of 20 ms.
-_STARTS_OR_STOPS, _HANDS_OVER, _INTERRUPTED = 0.01, 0.01, 0.0005
+_STARTS_OR_STOPS, _HANDS_OVER, _INTERRUPTED = 0.02, 0.004, 0.0005
 _WORD_SECONDS = 0.2
 _LOUDNESS_SECONDS, _MOTION_SECONDS = 0.04, 0.1
-_MOVING_FROM, _LEAST_MOTION = 0.2, 0.002  # of the briskest motion on screen; and in any case
+_MOVING_FROM, _LEAST_MOTION = 0.08, 0.002  # of the briskest motion on screen; and in any case
+_MOTION_LEAD = 0.15  # seconds: lips move before a phrase is heard, and are almost still in its last sound
 _LEAST_VARIANCE = 0.1
+_TALKING_MEAN, _TALKING_VARIANCE = 0.6, 0.12
 
 
 class Turns(FixedChain):
@@ -47,7 +49,7 @@ def _check_turns(stream: Stream, faces: int, states: int) -> None:
 class Voices(Agreement):
     """The sound follows the lips of the face that has the floor, through that face's own map."""
 
-    def __init__(self, faces: int, weight: float = 0.2) -> None:
+    def __init__(self, faces: int, weight: float = 0.35) -> None:
         super().__init__(faces, shared=False, weight=weight)
         self.faces = faces
 
@@ -73,23 +75,24 @@ class Voices(Agreement):
 class Activity(Stream):
     """Loudness, then each face's lip motion, from -1 to 1. Each is Gaussian given its role in the state.
 
-    The four roles are the sound in a pause, the sound in speech, lips that are not talking, and lips that are.
+    The five roles are the sound in a pause and in speech, pausing lips that have the floor, lips that do not have it,
+    and talking lips. The last is not learned, or a still face would come to talk whenever a voice is heard.
     """
 
     mean: Parameter
     variance: Parameter
 
-    def __init__(self, faces: int, weight: float = 0.15) -> None:
+    def __init__(self, faces: int, weight: float = 0.1) -> None:
         super().__init__(weight)
         self.faces = faces
 
     def declare(self, states: int) -> None:
         _check_turns(self, self.faces, states)
-        self.mean = PyroParam(torch.tensor([-0.6, 0.4, -0.1, 0.5]))
-        self.variance = PyroParam(torch.tensor([0.3, 0.3, 0.5, 0.2]), dist.constraints.positive)
+        self.mean = PyroParam(torch.tensor([-0.6, 0.4, -0.2, 0.1]))
+        self.variance = PyroParam(torch.tensor([0.3, 0.3, 0.3, 0.5]), dist.constraints.positive)
         self.set_floor("variance", _LEAST_VARIANCE)
         state = torch.arange(states)[:, None]
-        roles = torch.cat([state % 2, 2 + (state == 2 * torch.arange(self.faces) + 1)], dim=1)
+        roles = torch.cat([state % 2, (2 + 2 * (state % 2)).where(state // 2 == torch.arange(self.faces), 3)], dim=1)
         self.register_buffer("roles", roles, persistent=False)
 
     def observe_faces(self, faces: Sequence[Any]) -> Tensor:
@@ -113,7 +116,7 @@ class Activity(Stream):
         return self._given(self.roles).log_prob(observed[:, None])
 
     def statistics(self, observed: Tensor, belief: Float[Tensor, "frames states"]) -> Statistics:
-        plays = torch.nn.functional.one_hot(self.roles, len(self.mean)).to(belief)
+        plays = torch.nn.functional.one_hot(self.roles, len(self.mean) + 1)[..., :-1].to(belief)
         powers = {"counts": torch.ones_like(observed), "sums": observed, "squares": observed**2}
         return {name: torch.einsum("sc,scr->r", belief.T @ value, plays) for name, value in powers.items()}
 
@@ -126,8 +129,10 @@ class Activity(Stream):
     def initialise(self, observed: Tensor, belief: Float[Tensor, "frames states"]) -> None:
         """Keep the declared start, which is what makes the odd states mean talking."""
 
-    def _given(self, roles: Tensor) -> dist.Distribution:
-        return dist.Normal(self.mean[roles], self.variance[roles].sqrt()).to_event(1)
+    def _given(self, roles: Tensor) -> dist.TorchDistribution:
+        mean = torch.nn.functional.pad(self.mean, (0, 1), value=_TALKING_MEAN)
+        variance = torch.nn.functional.pad(self.variance, (0, 1), value=_TALKING_VARIANCE)
+        return dist.Normal(mean[roles], variance[roles].sqrt()).to_event(1)
 
 
 def _motion(face: Any) -> Float[np.ndarray, "frames 1"]:
@@ -136,4 +141,4 @@ def _motion(face: Any) -> Float[np.ndarray, "frames 1"]:
         return np.zeros((face.frames, 1))
     pixels, gap = lip_pixels(face)[face.mouths.found], max(round(0.04 / face.mouths.interval), 1)
     change = np.square(pixels - pixels[(np.arange(len(pixels)) - gap).clip(0)]).mean(1)
-    return between_pictures(face.mouths, median_filter(change, 2 * gap + 1)[:, None], face.times)
+    return between_pictures(face.mouths, median_filter(change, 2 * gap + 1)[:, None], face.times - _MOTION_LEAD)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import torch
 from jaxtyping import Float, Int
+from scipy.ndimage import distance_transform_edt
 
 from pyroav.errors import InputError
 from pyroav.inference import em
@@ -23,7 +24,8 @@ from pyroav.tasks.tables import save_columns
 NOBODY = 0
 COLUMNS = ("start", "end", "x", "y", "width", "height")
 Scene = PathLike | Recording | Sequence[Recording]
-_EM_STEPS = 4
+_EM_STEPS = 6
+_MARGIN_SECONDS = 0.14  # on each side of speech, for the faint sounds that start and end it
 _MOVED = 0.25  # of the face's width, after which a new row begins
 
 
@@ -60,7 +62,11 @@ class Speakers:
     @property
     def speaking(self) -> Int[np.ndarray, " frames"]:
         """The number of the face that is talking, or 0."""
-        return np.where(self.probability.sum(1) > 0.5, self.probability.argmax(1) + 1, NOBODY)
+        if (quiet := self.probability.sum(1) <= 0.5).all():
+            return np.full(len(quiet), NOBODY)
+        distance, (nearest,) = distance_transform_edt(quiet, return_indices=True)
+        is_near = distance <= round(_MARGIN_SECONDS * self.faces[0].front_end.frame_rate)
+        return np.where(is_near, self.probability.argmax(1)[nearest] + 1, NOBODY)
 
     @property
     def seconds(self) -> Float[np.ndarray, " faces"]:

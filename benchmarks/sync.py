@@ -1,0 +1,77 @@
+"""The figures of docs/sync.md: python benchmarks/sync.py DATA [--takes enrol]
+
+DATA holds talkers/*/test-*.mkv, noises/*.flac and voices/*.flac.
+"""
+
+import argparse
+import itertools
+import time
+from pathlib import Path
+
+import numpy as np
+
+import pyroav as pav
+from pyroav.datasets import mix
+
+OFFSETS_PER_CASE = 5
+
+
+def delayed(take, samples, milliseconds):
+    """The take with these samples made late, at the same length."""
+    rate = take.front_end.sample_rate
+    late = round(milliseconds * rate / 1000)
+    moved = np.pad(samples, rate)[rate - late :][: len(samples)]
+    return take.with_sound(pav.Sound(moved, rate))
+
+
+def row(name, cases):
+    found = [(pav.sync(recording), truth) for recording, truth in cases]
+    errors = np.abs([one.audio_late_ms - truth for one, truth in found])
+    confident = np.array([one.confident for one, _ in found])
+    shares = " | ".join(f"{share.mean():.0%}" for share in (errors <= 40, confident))
+    wrong = (confident & (errors > 40)).sum()
+    print(f"| {name} | {len(errors)} | {shares} | {wrong} | {np.median(errors):.0f} ms | {errors.max():.0f} ms |")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--takes", default="test", help="test, or enrol while developing")
+    arguments, rng = parser.parse_args(), np.random.default_rng(0)
+    talkers = sorted(arguments.data.glob("talkers/*"))
+    takes = [pav.load(path) for talker in talkers for path in sorted(talker.glob(f"{arguments.takes}-*.mkv"))[:3]]
+    sources = sorted([*arguments.data.glob("noises/*.flac"), *arguments.data.glob("voices/*.flac")])
+    noises = {path.stem: pav.load(path).waveform for path in sources}
+
+    def cases(noise=None, snr_db=0, seconds=None):
+        for take, seed in itertools.product(takes, range(OFFSETS_PER_CASE)):
+            samples = take.waveform if noise is None else mix(take.waveform, noise, snr_db, seed)
+            recording = delayed(take, samples, truth := rng.uniform(-500, 500))
+            yield (recording.excerpt(1 + 3 * seed, 1 + 3 * seed + seconds) if seconds else recording), truth
+
+    print("| Sound | Cases | Within 40 ms | Confident | Confident and wrong | Median error | Largest |")
+    print("|---|---|---|---|---|---|---|")
+    row("Clean", cases())
+    for name, noise in noises.items():
+        row(f"{name} at 0 dB", cases(noise))
+    row("babble at -6 dB", cases(noises["babble"], -6))
+    for seconds in (10, 5):
+        row(f"Clean, {seconds} s", cases(seconds=seconds))
+
+    others = [(take, other.waveform) for take, other in itertools.permutations(takes, 2)]
+    others += itertools.product(takes, noises.values())
+    unrelated = [take.with_sound(pav.Sound(np.resize(other, len(take.waveform)), 16_000)) for take, other in others]
+    for name, recordings in (("whole", unrelated), ("5 s", [recording.excerpt(5, 10) for recording in unrelated])):
+        confidence = [pav.sync(recording).confidence for recording in recordings]
+        median, largest = np.median(confidence), max(confidence)
+        print(f"Unrelated, {name}: {len(confidence)} cases, median confidence {median:.3f}, largest {largest:.3f}")
+
+    as_recorded = [delayed(take, take.waveform, 0) for take in takes]
+    started = time.process_time()
+    moved = sum(pav.in_sync(recording) is not recording for recording in as_recorded)
+    print(f"in_sync moved {moved} of {len(takes)} takes, in {(time.process_time() - started) / len(takes):.2f} s each")
+    print("Their offsets in ms:", [round(pav.sync(take).audio_late_ms) for take in takes])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,104 @@
+import json
+from dataclasses import replace
+
+import av
+import numpy as np
+import pytest
+
+import pyroav as pav
+from pyroav.cli import run
+from pyroav.datasets import mix
+from pyroav.tasks import synchrony
+
+
+@pytest.fixture(scope="module")
+def said():
+    return pav.SyntheticTalker().speak(12, seed=4)
+
+
+@pytest.fixture(scope="module")
+def take(said):
+    return said.recording()
+
+
+def late(samples, milliseconds):
+    return pav.Sound(np.pad(samples, 16_000)[16_000 - 16 * milliseconds :][: len(samples)], 16_000)
+
+
+@pytest.mark.parametrize("milliseconds", [-500, -130, 80, 870])
+def test_an_offset_is_found_and_the_mouths_are_moved_by_it(take, milliseconds):
+    recording = take.with_sound(late(take.waveform, milliseconds))
+    found, fixed = pav.sync(recording), pav.in_sync(recording)
+    assert found.audio_late_ms == pytest.approx(milliseconds, abs=25)
+    assert found.confidence > 0.95
+    assert f" ms {'late' if milliseconds > 0 else 'early'} (confidence" in str(found)
+    assert fixed.sound is recording.sound
+    np.testing.assert_allclose(fixed.mouths.times - take.mouths.times, milliseconds / 1000, atol=0.025)
+    assert pav.in_sync(fixed) is fixed
+
+
+def test_in_sync_leaves_alone_what_it_need_not_or_cannot_move(take):
+    unrelated = take.with_sound(pav.SyntheticTalker().speak(12, seed=5).sound)
+    frozen = take.with_mouths(replace(take.mouths, crops=np.repeat(take.mouths.crops[:1], 300, axis=0)))
+    unseen = take.with_mouths(replace(take.mouths, found=np.zeros(300, bool)))
+    silent = take.with_sound(pav.Sound(0 * take.waveform, 16_000))
+    lacking = take.with_sound(None), take.with_mouths(None), take.excerpt(0, 1), unseen, silent
+    for recording in (take, unrelated, frozen, *lacking):
+        assert pav.in_sync(recording) is recording
+    assert max(pav.sync(unrelated).confidence, pav.sync(frozen).confidence) < 0.2
+    for recording in lacking:
+        with pytest.raises(pav.InputError, match=r"^recording: "):
+            pav.sync(recording)
+
+
+def test_a_long_recording_is_judged_by_stretches_in_which_the_lips_are_seen(take, monkeypatch):
+    monkeypatch.setattr(synchrony, "_STRETCH_FRAMES", 100)
+    monkeypatch.setattr(synchrony, "_MOST_STRETCHES", 3)
+    hidden = take.with_mouths(replace(take.mouths, found=take.mouths.times > 3))
+    found = pav.sync(hidden.with_sound(late(take.waveform, 200)))
+    assert len(found.posterior.data) == 300
+    assert found.correction == pytest.approx(0.2, abs=0.025)
+
+
+def test_the_frame_rate_does_not_matter(said):
+    recording = said.recording(pav.FrontEnd(window=512, hop=160))
+    assert pav.sync(recording.with_sound(late(recording.waveform, -240))).correction == pytest.approx(-0.24, abs=0.025)
+
+
+def picture_packets(path):
+    with av.open(path) as container:
+        return [(packet.pts, bytes(packet)) for packet in container.demux(video=0) if packet.size]
+
+
+def test_the_command_reports_draws_and_fixes(said, take, tmp_path, capsys):
+    source, fixed, plot, model = (tmp_path / name for name in ("late.mkv", "fixed.mkv", "sync.png", "m.safetensors"))
+    said.save(source, late(take.waveform, 300))
+    pav.save_model(pav.preset("paper"), model)
+    mouth = "--mouth=" + ",".join(map(str, said.mouth))
+    assert run(["sync", str(source), mouth, "--json", f"-m{model}", f"-o{fixed}", f"--plot={plot}"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert report == {"audio_late_ms": pytest.approx(300, abs=25), "confidence": pytest.approx(1, abs=0.05)}
+    assert plot.stat().st_size > 10_000
+    assert picture_packets(fixed) == picture_packets(source)
+    heard = pav.load(fixed, video=False).waveform
+    assert len(heard) == len(take.waveform)
+    left = round(16 * (300 - report["audio_late_ms"])) + np.arange(-1, 2)
+    assert min(np.abs(np.roll(heard, -shift) - take.waveform)[1000:-6000].max() for shift in left) < 1e-4
+
+    assert run(["sync", str(source), mouth, f"-o{source}"]) == 1
+    assert "is also an input" in capsys.readouterr().err
+
+
+def test_an_offset_in_doubt_is_not_written(take, tmp_path):
+    found = pav.sync(take.with_sound(pav.SyntheticTalker().speak(12, seed=6).sound))
+    assert str(found).startswith("no offset found")
+    with pytest.raises(pav.InputError, match="is not written"):
+        found.save(tmp_path / "fixed.wav")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_real_take_in_babble(recordings):
+    take = pav.load(recordings / "talkers/s4/enrol-01.mkv")
+    noisy = mix(take.waveform, pav.load(recordings / "noises/babble.flac").waveform, snr_db=0)
+    assert pav.in_sync(take) is take
+    assert pav.sync(take.with_sound(late(noisy, -330))).correction == pytest.approx(-0.33, abs=0.04)
