@@ -54,16 +54,18 @@ def locate(
     output: Annotated[Path, typer.Option("--output", "-o", help="The speaking face's box over time, .csv.")],
     video: Annotated[Path | None, typer.Option(help="Also write the video with the speaking face marked.")] = None,
     plot: Plot = None,
+    mouth: o.Mouth = "auto",
     start: o.Start = None,
     end: o.End = None,
 ) -> None:
     """Find which face is talking, and when."""
+    from pyroav.media import parse_mouth
     from pyroav.media.rendering import H264_SUFFIXES
     from pyroav.tasks import locating
 
     o.check_distinct(output, video, plot)
     o.check_outputs({output: (".csv",), video: H264_SUFFIXES, plot: _PLOT_SUFFIXES}, [source])
-    found = locating.locate(source, start=start, end=end, progress=True)
+    found = locating.locate(source, mouth=parse_mouth(mouth), start=start, end=end, progress=True)
     found.save(output)
     typer.echo(str(found))
     if plot:

@@ -11,7 +11,7 @@ from pyroav.media.mouths import Mouths, gather
 from pyroav.media.picture import Picture
 from pyroav.media.tracking import SEARCH_SECONDS, Crop, FaceTrack
 
-NEWCOMER_SECONDS = 1.0  # between searches while every face is in sight
+NEWCOMER_SECONDS = 3.0  # between searches while every face is in sight; less at first, in case one was overlooked
 MISSED_SECONDS = 3.0  # for so long a lost face is searched for more often
 BACKGROUND_RATIO = 0.4  # a face narrower than this share of the widest is in the background
 GLIMPSE_SECONDS = 1.5  # a further face that is seen for less is taken for a false alarm
@@ -39,7 +39,8 @@ def crop_every_mouth(pictures: Iterable[tuple[float, Picture]], front_end: Front
         lost = [one for one in followed if one not in seen]
         missing = not seen or any(time - one.last_seen < MISSED_SECONDS for one in lost)
         just_lost = [one for one in lost if one in before]
-        if just_lost or abs(time - searched) >= (SEARCH_SECONDS if missing else NEWCOMER_SECONDS):
+        wait = SEARCH_SECONDS if missing else min(max(searched - times[0], SEARCH_SECONDS), NEWCOMER_SECONDS)
+        if just_lost or abs(time - searched) >= wait:
             searched = time
             for face in detector.others(picture, [one.track.face for one in seen], BACKGROUND_RATIO):
                 if nearest := _nearest(lost, face):
