@@ -4,6 +4,8 @@ from . import envelopes as envelopes
 from . import plots as plots
 from .datasets import SyntheticTalker as SyntheticTalker
 from .distributions import ComplexNormal as ComplexNormal
+from .enhancer.recipe import Recipe as Recipe
+from .enhancer.talker import Talker as Talker
 from .errors import InputError as InputError
 from .inference import Fit as Fit
 from .inference import sample_parameters as sample_parameters

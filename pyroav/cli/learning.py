@@ -17,6 +17,7 @@ def fit(
     passes: Annotated[int | None, typer.Option(min=0, help="The most passes over the data.")] = None,
     freeze: Annotated[list[str] | None, typer.Option(help="A group of parameters to hold, such as video.")] = None,
     mouth: o.Mouth = "auto",
+    face: o.Face = None,
     start: o.Start = None,
     end: o.End = None,
     preview: o.Preview = None,
@@ -24,13 +25,15 @@ def fit(
 ) -> None:
     """Learn a talker from clean video. With a fitted -m, carry on from it."""
     from pyroav.datasets import find_clips
-    from pyroav.tasks import model_files, recordings, training
+    from pyroav.tasks import listening, model_files, training
 
     files = find_clips(clips)
     o.check_distinct(output, preview)
     o.check_outputs({output: model_files.MODEL_SUFFIXES, preview: (".png",)}, [*files, *(models or ())])
     model = o.model_to_fit(models, preset, seed)
-    read = [recordings.read(model, file, mouth=mouth, start=start, end=end, progress=True) for file in files]
+    read = [
+        listening.read_speaker(model, file, face, mouth=mouth, start=start, end=end, progress=True) for file in files
+    ]
     if preview:
         read[0].save_preview(preview)
     result = training.fit(model, read, method, passes=passes, frozen=freeze or (), seed=seed)

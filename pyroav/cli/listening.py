@@ -13,14 +13,20 @@ if TYPE_CHECKING:
 
 
 def _read(
-    model: "Coupled", source: Path, use: str, mouth: str, start: o.Start, end: o.End, preview: Path | None
+    model: "Coupled | None",
+    source: Path,
+    use: str,
+    mouth: str,
+    face: o.Face,
+    start: o.Start,
+    end: o.End,
+    preview: o.Preview,
 ) -> "Recording":
     from pyroav.media import parse_mouth
-    from pyroav.tasks.listening import watches
-    from pyroav.tasks.recordings import read
+    from pyroav.tasks.listening import read_speaker, watches
 
-    video = bool(preview) or watches(model, use)
-    recording = read(model, source, mouth=parse_mouth(mouth), start=start, end=end, video=video, progress=True)
+    options = {"mouth": parse_mouth(mouth), "start": start, "end": end, "video": bool(preview) or watches(model, use)}
+    recording = read_speaker(model, source, face, progress=True, **options)
     if preview:
         recording.save_preview(preview)
     return recording
@@ -33,22 +39,24 @@ def enhance(
     noise: o.Noise = None,
     use: o.Use = "both",
     alpha: o.Alpha = None,
+    limit: Annotated[float | None, typer.Option(min=0, help="Turn nothing down by more than this many dB.")] = None,
     removed: Annotated[Path | None, typer.Option(help="Also write what was taken out.")] = None,
     mouth: o.Mouth = "auto",
+    face: o.Face = None,
     start: o.Start = None,
     end: o.End = None,
     preview: o.Preview = None,
 ) -> None:
-    """Recover a talker's voice from a noisy recording."""
+    """Recover a talker's voice from a noisy recording. Without -m, it is learned from the lips in IN."""
     from pyroav.tasks import enhancement
 
     o.check_distinct(output, removed, preview)
     o.check_outputs({output: None, removed: None, preview: (".png",)}, [source, noise, *(models or ())])
     for path in filter(None, (output, removed)):
         enhancement.check_enhanced_output(path, source)
-    model = o.fitted_model(models)
-    recording = _read(model, source, use, mouth, start, end, preview)
-    enhanced = enhancement.enhance(model, recording, noise=noise, use=use, alpha=alpha)
+    model = o.fitted_model(models) if models else None
+    recording = _read(model, source, use, mouth, face, start, end, preview)
+    enhanced = enhancement.enhance(model, recording, noise=noise, limit=limit, use=use, alpha=alpha)
     enhanced.save(output)
     if removed:
         enhanced.save(removed, removed=True)
@@ -62,16 +70,17 @@ def detect(
     use: o.Use = "both",
     alpha: o.Alpha = None,
     mouth: o.Mouth = "auto",
+    face: o.Face = None,
     start: o.Start = None,
     end: o.End = None,
     preview: o.Preview = None,
 ) -> None:
-    """Find when a talker speaks."""
+    """Find when a talker speaks. Without -m, the talker is learned from the lips in IN."""
     from pyroav.tasks import detection
 
     o.check_outputs({output: detection.DETECTION_SUFFIXES, preview: (".png",)}, [source, noise, *(models or ())])
-    model = o.fitted_model(models)
-    recording = _read(model, source, use, mouth, start, end, preview)
+    model = o.fitted_model(models) if models else None
+    recording = _read(model, source, use, mouth, face, start, end, preview)
     detection.detect(model, recording, noise=noise, use=use, alpha=alpha).save(output)
 
 
@@ -80,6 +89,7 @@ def track(
     output: Annotated[Path, typer.Option("--output", "-o", help="The track to write, .csv.")],
     models: o.Models = None,
     mouth: o.Mouth = "auto",
+    face: o.Face = None,
     start: o.Start = None,
     end: o.End = None,
     preview: o.Preview = None,
@@ -89,4 +99,4 @@ def track(
 
     o.check_outputs({output: (".csv",), preview: (".png",)}, [source, *(models or ())])
     model = o.fitted_model(models)
-    tracking.track(model, _read(model, source, "video", mouth, start, end, preview)).save(output)
+    tracking.track(model, _read(model, source, "video", mouth, face, start, end, preview)).save(output)

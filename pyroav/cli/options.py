@@ -16,8 +16,11 @@ Models = Annotated[
     list[Path] | None,
     Option("--model", "-m", help="A fitted .safetensors model, or a .py file with build(). A custom model needs both."),
 ]
-Preset = Annotated[str | None, Option(help="A ready-made model: paper.")]
+Preset = Annotated[str | None, Option(help="A ready-made model: default or paper.")]
 Mouth = Annotated[str, Option(help="auto; whole, for video already cropped to the lips; or a fixed box, X,Y,W,H.")]
+Face = Annotated[
+    int | None, Option(min=1, help="Of several faces, counted from 1, left to right.  [default: who talks most]")
+]
 Start = Annotated[float | None, Option(help="Read from this second.")]
 End = Annotated[float | None, Option(help="Read up to this second.")]
 Preview = Annotated[Path | None, Option(help="Also write the mouth crops to this PNG.")]
@@ -56,7 +59,7 @@ def model_to_fit(models: list[Path] | None, preset: str | None, seed: int = 0) -
         raise InputError("give either --preset or --model, not both")
     if saved:
         return fitted_model(models)
-    return presets.build_model(code, seed) if code else presets.preset(preset or "paper")
+    return presets.build_model(code, seed) if code else presets.preset(preset or "default")
 
 
 def check_outputs(outputs: dict[Path | None, tuple[str, ...] | None], inputs: list[Path | None]) -> None:

@@ -106,13 +106,10 @@ def em_passes(model: Coupled, data: Frames, tolerance: float) -> Iterator[float]
         update(model, statistics(posterior))
 
 
-def adapt(start: Posterior, passes: int) -> Posterior:
-    """EM on a model's `environment` alone, in place, for the recording that `start` is about."""
-    model = start.model
-    if not passes:
-        return start.refined()
+def adapt(model: Coupled, data: Frames, passes: int) -> Posterior:
+    """EM on a model's `environment` alone, in place. Returns the posterior under the result."""
     with model.frozen(set(model.trainable) - set(model.environment)):
-        steps = expectations(model, start.data)
+        steps = expectations(model, data)
         for _ in range(passes):
             update(model, statistics(next(steps)))
         return next(steps)

@@ -29,7 +29,7 @@ def fit(
     tolerance: float = 1e-2,
     frozen: Iterable[str] | str = (),
     clean: bool = True,
-    initialise: bool | None = None,
+    initialise: bool | torch.Tensor | None = None,
     by_gradient: Iterable[str] | str = (),
     seed: int = 0,
     progress: bool = True,
@@ -46,6 +46,7 @@ def fit(
         frozen: parameters to hold still, by name or group: "video", "audio.variance".
         clean: the clips are clean, so they say nothing of the gain and noise (`model.environment`), which are held.
         initialise: start from the data. By default a new model does, and a fitted or loaded one carries on.
+            A tensor gives the state that each frame starts in.
         by_gradient: parameters that hybrid should learn by gradient although they have a closed form.
         seed: fixes the start, the minibatches and every draw.
         gradients: the fields of `Gradients`: batch_size, learning_rate, optimiser, guide and so on.
@@ -71,9 +72,10 @@ def fit(
         passes = DEFAULT_PASSES["em" if method == "hybrid" and not learned else method]
 
     with seeded(seed):
-        if initialise or (initialise is None and not model.started):
+        labels = initialise if isinstance(initialise, torch.Tensor) else None
+        if labels is not None or initialise or (initialise is None and not model.started):
             with model.frozen(frozen):
-                start.initialise(model, frames)
+                start.initialise(model, frames, labels)
         model.started.fill_(1)
         with model.frozen(held):
             stepper = Stepper(model, frames, options, passes) if scheduled else None

@@ -1,6 +1,8 @@
 """The default start: cluster the frames by every stream at once, and let each part begin from the clusters."""
 
 import torch
+from jaxtyping import Int
+from torch import Tensor
 
 from pyroav.errors import InputError
 from pyroav.parts import Coupled, Frames
@@ -11,18 +13,29 @@ _DIMENSIONS = 12
 
 
 @torch.no_grad()
-def initialise(model: Coupled, data: Frames) -> None:
-    """Start every parameter that is not frozen. It draws from torch's generator, so `fit` seeds it."""
+def initialise(model: Coupled, data: Frames, labels: Int[Tensor, " frames"] | None = None) -> None:
+    """Start every parameter that is not frozen, from a state for each frame. By default they are found by k-means."""
     if len(data) < model.state.size:
         raise InputError(f"{len(data)} frames are too few to learn {model.state.size} states")
-    seen = {name: (data.present[name], values[data.present[name]]) for name, values in data.values.items()}
-    points = model.started.new_zeros(len(data), len(seen), _DIMENSIONS)
-    for column, (name, (present, observed)) in enumerate(seen.items()):
-        scores, loadings = principal_components(model.streams[name].features(observed), _DIMENSIONS)
+    labels = _cluster(model, data) if labels is None else labels
+    if (
+        labels.shape != (len(data),)
+        or labels.is_floating_point()
+        or not 0 <= labels.min() <= labels.max() < model.state.size
+    ):
+        raise InputError(f"a start needs a state from 0 to {model.state.size - 1} for each of {len(data)} frames")
+    belief = torch.nn.functional.one_hot(labels.long(), model.state.size).to(model.started)
+    model.state.initialise(belief, data.lengths)
+    for name, present in data.present.items():
+        model.streams[name].initialise(data.values[name][present], belief[present])
+    model.started.fill_(1)
+
+
+def _cluster(model: Coupled, data: Frames) -> Int[Tensor, " frames"]:
+    """It draws from torch's generator, so `fit` seeds it."""
+    points = model.started.new_zeros(len(data), len(data.values), _DIMENSIONS)
+    for column, (name, present) in enumerate(data.present.items()):
+        scores, loadings = principal_components(model.streams[name].features(data.values[name][present]), _DIMENSIONS)
         spread = loadings.norm(dim=0)
         points[present, column] = scores * spread / spread.norm().clamp_min(1e-30)  # each stream gets an equal say
-    belief = torch.nn.functional.one_hot(k_means(points.flatten(1), model.state.size), model.state.size).to(points)
-    model.state.initialise(belief, data.lengths)
-    for name, (present, observed) in seen.items():
-        model.streams[name].initialise(observed, belief[present])
-    model.started.fill_(1)
+    return k_means(points.flatten(1), model.state.size)

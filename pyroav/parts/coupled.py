@@ -97,11 +97,15 @@ class Coupled(Part):
             return clips
         return Frames.join([self._observe(clip) for clip in (clips if isinstance(clips, Sequence) else [clips])])
 
+    def observe(self, recording: Any) -> dict[str, Tensor | None]:
+        """What each stream makes of a `Recording`."""
+        return {name: stream.observe(recording) for name, stream in self.streams.items()}
+
     def _observe(self, clip: Any) -> dict[str, Tensor]:
         if not isinstance(clip, Mapping):
             if not hasattr(clip, "front_end"):
                 raise InputError(f"a clip is a Recording or a dict of arrays by stream name, not {type(clip).__name__}")
-            clip = {name: stream.observe(clip) for name, stream in self.streams.items()}
+            clip = self.observe(clip)
         if unknown := set(clip) - set(self.streams):
             raise InputError(f"the model has no stream {min(unknown)!r}; it has {', '.join(self.streams)}")
         real = self.started.dtype

@@ -48,7 +48,7 @@ class Speech(Stream):
     variance: Parameter  # [states, bins]
     gain: Parameter
     noise_variance: Parameter  # [bins]
-    environment = ("gain", "noise_variance")
+    environment: tuple[str, ...] = ("gain", "noise_variance")
 
     def __init__(self, bins: int = 513, weight: float = 1.0) -> None:
         super().__init__(weight)

@@ -11,6 +11,8 @@ from matplotlib.colors import Normalize, PowerNorm
 from matplotlib.patches import Ellipse
 from matplotlib.ticker import MaxNLocator
 
+from pyroav.enhancer.bands import fine
+from pyroav.enhancer.talker import Talker
 from pyroav.errors import InputError
 from pyroav.parts import Coupled, Independent, Lips, Markov, Speech, Stream
 from pyroav.plots.figures import COLOURS, GREY, ManyAxes, array, decibels, many_axes, one_axes
@@ -43,8 +45,7 @@ def states(model: Coupled, axes: ManyAxes | None = None, most: int = 16) -> np.n
     for state, pair in zip(shown, panels, strict=True):
         pair[0].set_title(f"State {state}: {shares[state]:.1%}", loc="left", fontsize="medium")
     if speech is not None:
-        nyquist = model.front_end.sample_rate / 2000 if model.front_end else None
-        _spectra(panels[:, 0], decibels(array(speech.variance))[shown], nyquist, across)
+        _spectra(panels[:, 0], decibels(array(speech.variance))[shown], _kilohertz(model, speech.bins), across)
     if lips is not None:
         images = (array(lips.factor_mean) @ array(lips.loadings).T + array(lips.mean))[shown].reshape(-1, *lips.size)
         for ax, image in zip(panels[:, -1], images, strict=True):
@@ -52,14 +53,21 @@ def states(model: Coupled, axes: ManyAxes | None = None, most: int = 16) -> np.n
     return panels
 
 
-def _spectra(panels: np.ndarray, levels: np.ndarray, nyquist: float | None, across: int) -> None:
-    frequencies = np.linspace(0, nyquist or levels.shape[1] - 1, levels.shape[1])
+def _kilohertz(model: Coupled, bins: int) -> np.ndarray | None:
+    if model.front_end is None:
+        return None
+    centres = fine().centres if isinstance(model, Talker) else np.arange(bins)
+    return centres * model.front_end.sample_rate / model.front_end.window / 1000
+
+
+def _spectra(panels: np.ndarray, levels: np.ndarray, kilohertz: np.ndarray | None, across: int) -> None:
+    frequencies, unit = (np.arange(levels.shape[1]), "Bin") if kilohertz is None else (kilohertz, "Frequency (kHz)")
     # Resampling empties the top bins, which would otherwise take half of the height.
     limits = np.percentile(levels, 5) - 5, levels.max() + 5
     for number, (ax, level) in enumerate(zip(panels, levels, strict=True)):
         ax.plot(frequencies, level, color=COLOURS[0], linewidth=0.7)
         first, last = number % across == 0, number >= len(panels) - across
-        ax.set(ylim=limits, ylabel="Power (dB)" * first, xlabel=("Frequency (kHz)" if nyquist else "Bin") * last)
+        ax.set(ylim=limits, ylabel="Power (dB)" * first, xlabel=unit * last)
         ax.margins(x=0)
         ax.tick_params(labelleft=first, labelbottom=last, labelsize="small")
 

@@ -5,11 +5,13 @@ from typing import cast
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.image import AxesImage
 from torch import Tensor
 
 from pyroav.distributions import power
 from pyroav.errors import InputError
 from pyroav.media import Recording, Sound
+from pyroav.parts import Posterior
 from pyroav.plots.figures import ManyAxes, array, decibels, line_styles, many_axes, one_axes, plain
 from pyroav.tasks.enhancement import Enhanced
 from pyroav.tasks.recordings import Source, read, require_sound
@@ -36,20 +38,14 @@ def spectrograms(enhanced: Enhanced, clean: Source | Sound | None = None, axes: 
     half = 0.5 / recording.front_end.frame_rate
     seconds = recording.times[0] - half, recording.times[-1] + half
 
-    belief = array(enhanced.posterior.probs["state"])
-    loudness = belief.T @ powers["Enhanced"].sum(1) / np.maximum(belief.sum(0), 1e-30)
-    image = panels[0].imshow(
-        _columns(belief[:, loudness.argsort()]),
-        cmap="Greys",
-        vmin=0,
-        origin="lower",
-        aspect="auto",
-        extent=(*seconds, -0.5, belief.shape[1] - 0.5),
-    )
-    panels[0].set(ylabel="State")
-    panels[0].set_yticks([0, belief.shape[1] - 1], ["quiet", "loud"])
     panels[0].set_title(f"State posterior: {plain(Path(recording.name).name)}", loc="left")
-    panels[0].figure.colorbar(image, ax=panels[0], label="Probability", pad=0.01, aspect=20 / len(powers))
+    if enhanced.posterior is not None and len(enhanced.posterior.data) == recording.frames:
+        image = _state_posterior(panels[0], enhanced.posterior, powers["Enhanced"].sum(1), seconds)
+        panels[0].figure.colorbar(image, ax=panels[0], label="Probability", pad=0.01, aspect=20 / len(powers))
+    else:
+        note = "No model was run on the whole of this recording."
+        panels[0].text(0.5, 0.5, note, ha="center", va="center", transform=panels[0].transAxes)
+        panels[0].set(yticks=[])
 
     top = float(np.percentile(decibels(_columns(noisy)), 99.95))
     for ax, (title, values) in zip(panels[1:], powers.items(), strict=True):
@@ -102,3 +98,17 @@ def track(track: Track, ax: Axes | None = None) -> Axes:
     ax.margins(y=0.2)
     ax.legend(loc="upper right", ncols=2)
     return ax
+
+
+def _state_posterior(
+    ax: Axes, posterior: Posterior, speech_power: np.ndarray, seconds: tuple[float, float]
+) -> AxesImage:
+    belief = array(posterior.probs["state"])
+    loudness = belief.T @ speech_power / np.maximum(belief.sum(0), 1e-30)
+    extent = (*seconds, -0.5, belief.shape[1] - 0.5)
+    image = ax.imshow(
+        _columns(belief[:, loudness.argsort()]), cmap="Greys", vmin=0, origin="lower", aspect="auto", extent=extent
+    )
+    ax.set(ylabel="State")
+    ax.set_yticks([0, belief.shape[1] - 1], ["quiet", "loud"])
+    return image

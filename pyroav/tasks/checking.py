@@ -3,6 +3,7 @@
 import copy
 from typing import Any
 
+from pyroav.enhancer.talker import Talker
 from pyroav.inference import checks
 from pyroav.parts import Coupled
 from pyroav.tasks.training import enrolment
@@ -19,4 +20,4 @@ def check(model: Coupled, data: Any = None, seed: int = 0) -> checks.Report:
     """
     if data is not None and isinstance(model, Coupled):
         data = enrolment(copy.deepcopy(model), data)
-    return checks.check(model, data, seed)
+    return checks.check(model.in_noise(4) if isinstance(model, Talker) else model, data, seed)

@@ -11,6 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from pyroav import inference
+from pyroav.enhancer.talker import Talker
 from pyroav.errors import InputError
 from pyroav.inference import Fit, em
 from pyroav.inference.fitting import DEFAULT_PASSES
@@ -96,6 +97,8 @@ def compare(
     """
     if not isinstance(model, Coupled):
         raise InputError(f"expected a model, such as Coupled(...) makes, not {type(model).__name__}")
+    if isinstance(model, Talker):
+        raise InputError("the default model's stages are not the engines' work; compare the paper preset, or your own")
     start = copy.deepcopy(model)
     if not isinstance(clips, Frames):
         listed = clips if isinstance(clips, Sequence) and not isinstance(clips, str) else [clips]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -10,11 +11,14 @@ from jaxtyping import Float
 from scipy.ndimage import gaussian_filter1d
 
 from pyroav.datasets import Label, format_labels
+from pyroav.enhancer.recipe import Recipe
+from pyroav.enhancer.separation import speaking
+from pyroav.enhancer.talker import Talker
 from pyroav.errors import InputError
 from pyroav.media import Recording
 from pyroav.media.output import PathLike
 from pyroav.parts import Coupled, Speech
-from pyroav.tasks.listening import hear, listen, stream_weights
+from pyroav.tasks.listening import hear, listen, separate, stream_weights
 from pyroav.tasks.recordings import Source
 from pyroav.tasks.tables import save_columns, save_text
 
@@ -59,16 +63,22 @@ def speaking_states(model: Coupled) -> Float[torch.Tensor, " states"]:
 
 
 def detect(
-    model: Coupled,
+    model: Coupled | None,
     recording: Source,
     *,
     noise: Source | None = None,
     use: str = "both",
     alpha: float | None = None,
     weights: Mapping[str, float] | None = None,
+    recipe: Recipe | None = None,
+    progress: bool = True,
 ) -> Detection:
-    """Find when the model's talker speaks, whatever else is heard. The arguments are those of `enhance`."""
+    """Find when a talker speaks, whatever else is heard. The arguments are those of `enhance`."""
     heard = hear(model, recording, use)
-    posterior = listen(model, heard, noise, stream_weights(model, use, alpha, weights))
+    chosen = stream_weights(model or Talker(), use, alpha, weights)
+    if model is None or isinstance(model, Talker):
+        found = separate(model, heard, noise, chosen, recipe, progress)
+        return Detection(heard, speaking(found.gain * cast(torch.Tensor, heard.spectrum), found.cues).numpy())
+    posterior = listen(model, heard, noise, chosen)
     by_frame = (posterior.probs["state"] @ speaking_states(model)).cpu().numpy()
     return Detection(heard, gaussian_filter1d(by_frame, _SMOOTHING_SECONDS * heard.front_end.frame_rate).clip(0, 1))

@@ -10,6 +10,9 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pyroav.distributions import power
+from pyroav.enhancer.recipe import Recipe
+from pyroav.enhancer.talker import Talker
+from pyroav.errors import InputError
 from pyroav.media import (
     AUDIO_SUFFIXES,
     VIDEO_SUFFIXES,
@@ -22,7 +25,7 @@ from pyroav.media import (
 from pyroav.media.output import PathLike
 from pyroav.parts import Coupled, Posterior
 from pyroav.parts.coupled import seeded
-from pyroav.tasks.listening import hear, listen, stream_weights
+from pyroav.tasks.listening import hear, listen, separate, stream_weights
 from pyroav.tasks.recordings import Source
 
 
@@ -38,12 +41,13 @@ class Enhanced:
     """A recording, and the gain on its spectrum that leaves the talker.
 
     Attributes:
-        posterior: what the adapted model believed; its `model` holds the estimated gain and noise.
+        posterior: what the adapted model believed; its `model` holds the estimated gain and noise. The default
+            enhancer's covers only the minute that it learned from, and is None with neither a model nor lips.
     """
 
     recording: Recording
     gain: Float[Tensor, "frames bins"]
-    posterior: Posterior
+    posterior: Posterior | None
 
     @cached_property
     def sound(self) -> Sound:
@@ -74,22 +78,35 @@ def speech_gain(posterior: Posterior) -> Float[Tensor, "frames bins"]:
 
 
 def enhance(
-    model: Coupled,
+    model: Coupled | None,
     recording: Source,
     *,
     noise: Source | None = None,
+    limit: float | None = None,
     use: str = "both",
     alpha: float | None = None,
     weights: Mapping[str, float] | None = None,
+    recipe: Recipe | None = None,
+    progress: bool = True,
 ) -> Enhanced:
-    """Recover the model's talker from a noisy recording. The model is left as it was.
+    """Recover a talker's voice from a noisy recording. The model is left as it was.
 
     Args:
+        model: the talker, from `fit`. With None, the talker is learned from this recording's lips.
         noise: a sample of the interference alone.
+        limit: the most that anything is turned down, in decibels, to leave some background.
         use: "both", "audio" or "video": the streams that decide the state.
         alpha: the paper's balance, from 0 (video alone) through 0.5 (both at full weight) to 1 (audio alone).
         weights: the factor on each named stream's log likelihood, in place of its default.
+        recipe: how hard the default enhancer works.
     """
+    if limit is not None and not limit >= 0:
+        raise InputError(f"the attenuation limit is 0 dB or more, not {limit}")
     heard = hear(model, recording, use)
-    posterior = listen(model, heard, noise, stream_weights(model, use, alpha, weights))
-    return Enhanced(heard, speech_gain(posterior), posterior)
+    chosen = stream_weights(model or Talker(), use, alpha, weights)
+    if model is None or isinstance(model, Talker):
+        found = separate(model, heard, noise, chosen, recipe, progress)
+        gain, posterior = found.gain, found.first.posterior
+    else:
+        gain = speech_gain(posterior := listen(model, heard, noise, chosen))
+    return Enhanced(heard, gain if limit is None else gain.clamp_min(10 ** (-limit / 20)), posterior)

@@ -101,7 +101,7 @@ def _check(model: Coupled, levels: list[float], seeds: int, fitting: dict[str, A
 
 def _obstacle_to_translation(model: Coupled, clips: list[Recording]) -> str | None:
     if not conditions.has_shift(model):
-        return "the model has no lips with a latent shift"
+        return "the model does not enhance with a latent shift"
     return None if all(clip.source for clip in clips) else "it needs clips that come from files"
 
 
@@ -136,8 +136,10 @@ def _name_conditions(
     for level in levels:
         weighted = {key: group for (key, at), group in found.items() if at == level and not isinstance(key, str)}
         best = max(weighted, key=lambda key: sum(trial.si_sdr_gain for trial in weighted[key]))
-        best_weights[level] = dict(best)
-        for name, weights in (conditions.named_weights(model) | {"best-weight": best}).items():
+        named = conditions.named_weights(model)
+        if conditions.reweighs(model):
+            best_weights[level], named["best-weight"] = dict(best), best
+        for name, weights in named.items():
             trials += [trial._replace(condition=name) for trial in weighted[weights]]
     return trials, best_weights
 

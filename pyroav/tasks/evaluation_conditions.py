@@ -14,6 +14,7 @@ from torch import Tensor
 from pyroav.datasets import si_sdr, snr
 from pyroav.distributions import power
 from pyroav.distributions.chains import IMPOSSIBLE
+from pyroav.enhancer.talker import Talker
 from pyroav.media import Recording, istft
 from pyroav.parts import Coupled, Lips, Posterior
 from pyroav.parts.coupled import seeded
@@ -48,13 +49,20 @@ def _loud(spectrum: Tensor) -> Tensor:
     return by_frame > SPEECH_THRESHOLD * by_frame.mean()
 
 
+def reweighs(model: Coupled) -> bool:
+    """Whether the paper's conditions apply: the default enhancer's gain is its refiner's, not its weights'."""
+    return not isinstance(model, Talker)
+
+
 def named_weights(model: Coupled) -> dict[str, Weights]:
     """Each stream's weight in the conditions that fix them."""
-    named = {"audio": stream_weights(model, alpha=1), "default": stream_weights(model)}
+    named = {"default": stream_weights(model)}
     if watches(model):
-        named |= {"av": stream_weights(model, alpha=0.5), "default-audio": stream_weights(model, "audio")}
-    if "video" in model.streams:
-        named["video"] = stream_weights(model, "video", weights={"video": 1.0})
+        named["default-audio"] = stream_weights(model, "audio")
+    if reweighs(model):
+        named["audio"] = stream_weights(model, alpha=1)
+        if watches(model):
+            named |= {"av": stream_weights(model, alpha=0.5), "video": stream_weights(model, alpha=0)}
     return {name: tuple(weights.items()) for name, weights in named.items()}
 
 
@@ -63,8 +71,10 @@ def _searched_weights(model: Coupled) -> Iterator[Weights]:
         yield tuple((name, audio if name == "audio" else other) for name in model.streams)
 
 
-def clean_evidence(model: Coupled, clean: Recording) -> Float[Tensor, "frames states"]:
+def clean_evidence(model: Coupled, clean: Recording) -> Float[Tensor, "frames states"] | None:
     """What the clean sound alone says about the state."""
+    if not reweighs(model):
+        return None
     return listen(model, clean, None, stream_weights(model, alpha=1)).beliefs["state"].evidence
 
 
@@ -76,7 +86,7 @@ def _gain_given(posterior: Posterior, evidence: Float[Tensor, "frames states"]) 
 
 @torch.no_grad()
 def weighted_gains(
-    model: Coupled, noisy: Recording, sample: Recording, reference: Float[Tensor, "frames states"]
+    model: Coupled, noisy: Recording, sample: Recording, reference: Float[Tensor, "frames states"] | None
 ) -> Iterator[tuple[Weights | str, Gain]]:
     """The gain under each set of weights, then with the state from the `reference` evidence, and doing nothing.
 
@@ -84,14 +94,16 @@ def weighted_gains(
     gain, noise and shift held, so the video is not looked at again.
     """
     named = named_weights(model)
-    default = enhance(model, noisy, noise=sample)
+    default = enhance(model, noisy, noise=sample, progress=False)
     yield named["default"], default.gain
     done = {named["default"]}
-    for weights in {named["audio"], named.get("default-audio", named["audio"])} - done:
-        yield weights, enhance(model, noisy, noise=sample, use="audio", weights=dict(weights)).gain
+    for weights in {named[name] for name in ("audio", "default-audio") if name in named} - done:
+        yield weights, enhance(model, noisy, noise=sample, use="audio", weights=dict(weights), progress=False).gain
         done.add(weights)
+    yield "noisy", torch.ones_like(default.gain)
+    if reference is None or (posterior := default.posterior) is None:
+        return
 
-    posterior = default.posterior
     with seeded(0):
         tables = {
             name: posterior.evidence(name, "state") * seen[:, None] for name, seen in posterior.data.present.items()
@@ -100,7 +112,6 @@ def weighted_gains(
         if weights not in done:
             yield weights, _gain_given(posterior, _weighted_sum(tables, dict(weights)))
     yield "clean-reference", _gain_given(posterior, reference)
-    yield "noisy", torch.ones_like(default.gain)
 
 
 def _weighted_sum(tables: Mapping[str, Tensor], weights: Mapping[str, float]) -> Tensor:
@@ -108,7 +119,7 @@ def _weighted_sum(tables: Mapping[str, Tensor], weights: Mapping[str, float]) ->
 
 
 def has_shift(model: Coupled) -> bool:
-    return isinstance(lips := model.streams.get("video"), Lips) and lips.max_shift > 0
+    return reweighs(model) and isinstance(lips := model.streams.get("video"), Lips) and lips.max_shift > 0
 
 
 def without_shift(model: Coupled) -> Coupled:

@@ -2,16 +2,27 @@
 
 import copy
 import logging
+import os
 from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 import torch
 
+from pyroav.enhancer import separation
+from pyroav.enhancer.recipe import Recipe
+from pyroav.enhancer.scene import Scene
+from pyroav.enhancer.separation import Separation
+from pyroav.enhancer.talker import Talker
 from pyroav.errors import InputError
 from pyroav.inference import adapt
-from pyroav.media import Recording
+from pyroav.media import FrontEnd, Recording
 from pyroav.parts import Coupled, Posterior
 from pyroav.parts.coupled import seeded
+from pyroav.progress import progress_bar
+from pyroav.tasks.locating import load_speaker
 from pyroav.tasks.recordings import NO_FACE, Source, read, require_fitted, require_lips, require_sound
+from pyroav.tasks.synchrony import in_sync
 
 USES = ("both", "audio", "video")
 
@@ -31,27 +42,58 @@ def stream_weights(
         if name not in chosen or not 0 <= weight < torch.inf:
             raise InputError(f"weights are 0 or more, for the streams {', '.join(chosen)}; not {name}={weight}")
         chosen[name] = weight
-    if use != "both":
-        require_fitted(model, use)
-    return {name: weight * (use in ("both", name)) for name, weight in chosen.items()}
+    if use == "video" and not watches(model):
+        raise InputError("this model has no stream but the audio, so it cannot use the video")
+    return {name: weight * (use == "both" or (use == "audio") == (name == "audio")) for name, weight in chosen.items()}
 
 
-def watches(model: Coupled, use: str = "both") -> bool:
+def watches(model: Coupled | None, use: str = "both") -> bool:
     """Whether anything will look at the picture."""
-    return use != "audio" and set(model.streams) != {"audio"}
+    return use != "audio" and (model is None or set(model.streams) != {"audio"})
 
 
-def hear(model: Coupled, source: Source, use: str) -> Recording:
-    """Read a recording to enhance, skipping the picture when nothing will look at it."""
-    require_fitted(model, "audio")
-    recording = read(model, source, video=watches(model, use))
+def read_speaker(model: Coupled | None, source: Source, face: int | None = None, **options: Any) -> Recording:
+    """As `read`, but a file with several faces gives `face`, or else the one that talks most."""
+    if isinstance(source, str | os.PathLike):
+        source = load_speaker(source, face, front_end=(model and model.front_end) or FrontEnd(), **options)
+    return read(model, source)
+
+
+def hear(model: Coupled | None, source: Source, use: str) -> Recording:
+    """Read a recording to enhance, with its lips in sync. The picture is skipped when nothing will look at it."""
+    if model is not None:
+        require_fitted(model, "audio")
+    recording = read_speaker(model, source, video=watches(model, use))
     require_sound(recording)
     if use == "video":
         require_lips(recording)
     elif watches(model, use) and not recording.lips_visible.any():
         cause = "has no picture" if recording.mouths is None else NO_FACE
         logging.getLogger("pyroav").warning("%s: %s. Using the sound alone.", recording.name, cause)
-    return recording
+    return in_sync(recording) if watches(model, use) else recording
+
+
+def noise_sample(model: Coupled | None, noise: Source) -> Recording:
+    require_sound(sample := read(model, noise, video=False))
+    return sample
+
+
+def separate(
+    model: Talker | None,
+    recording: Recording,
+    noise: Source | None,
+    weights: Mapping[str, float],
+    recipe: Recipe | None,
+    progress: bool,
+) -> Separation:
+    """Run the default enhancer, with or without an enrolled talker."""
+    sample = None if noise is None else Scene.of(noise_sample(model, noise), watch=False).spectrum
+    recipe = replace(recipe or Recipe(), weights=weights)
+    if not weights["audio"]:  # the refiner listens
+        recipe = replace(recipe, rounds=0)
+    with seeded(0), progress_bar("Learning this recording", 1, progress) as report:
+        scene = Scene.of(recording, watch=recipe.weights["reading"] > 0)
+        return separation.separate(model, scene, sample, recipe, lambda done: report(done, ""))
 
 
 @torch.no_grad()
@@ -60,8 +102,7 @@ def listen(model: Coupled, recording: Recording, noise: Source | None, weights: 
     adapted = copy.deepcopy(model)
     audio, sample = adapted.streams["audio"], None
     if noise is not None:
-        require_sound(noise := read(model, noise, video=False))
-        sample = adapted.frames({"audio": audio.observe(noise)}).values["audio"]
+        sample = adapted.frames({"audio": audio.observe(noise_sample(model, noise))}).values["audio"]
     observed = {name: stream.observe(recording) for name, stream in adapted.streams.items() if weights[name] > 0}
     data = adapted.frames(observed | {"audio": audio.observe(recording)})
     for name, stream in adapted.streams.items():
@@ -70,4 +111,4 @@ def listen(model: Coupled, recording: Recording, noise: Source | None, weights: 
         posterior = adapted.infer(data)
         audio.calibrate(data.values["audio"], posterior.probs["state"], sample)
         audio.weight = weights["audio"]
-        return adapt(posterior, audio.adaptation_passes)
+        return adapt(adapted, data, audio.adaptation_passes) if audio.adaptation_passes else posterior.refined()

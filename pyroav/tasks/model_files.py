@@ -10,6 +10,7 @@ import safetensors.torch
 import torch
 
 from pyroav import parts
+from pyroav.enhancer.talker import Talker
 from pyroav.errors import InputError
 from pyroav.media import FrontEnd, atomic_output
 from pyroav.media.output import PathLike
@@ -37,6 +38,10 @@ def _describe(value: Any) -> Any:
     return {"part": name, "settings": {key: _describe(setting) for key, setting in value.settings().items()}}
 
 
+def _describe_parts(model: Coupled) -> dict[str, Any]:
+    return {name: _describe(part) for name, part in {"state": model.state, **model.streams}.items()}
+
+
 def _construct(description: Any) -> Any:
     if not isinstance(description, dict):
         return description
@@ -56,7 +61,8 @@ def save_model(model: Coupled, path: PathLike) -> None:
     header = {
         "format": FORMAT_VERSION,
         "front_end": model.front_end and asdict(model.front_end),
-        "parts": {name: _describe(part) for name, part in model.named_children()},
+        "talker": isinstance(model, Talker),
+        "parts": _describe_parts(model),
     }
     tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
     with atomic_output(path) as temporary:
@@ -81,8 +87,12 @@ def load_model(path: PathLike, code: PathLike | Coupled | None = None) -> Couple
 
 def _fill(model: Coupled | None, header: dict[str, Any], tensors: dict[str, torch.Tensor]) -> Coupled:
     cause = "is damaged" if model is None else "was not fitted from this code"
+    if header["talker"]:
+        model = model or Talker(header["parts"]["state"]["settings"]["size"])
+        if isinstance(model, Talker):
+            model.make_room(tensors)
     model = model or Coupled(**{name: _construct(part) for name, part in header["parts"].items()})
-    saved, built = _kinds(header["parts"]), _kinds({name: _describe(part) for name, part in model.named_children()})
+    saved, built = _kinds(header["parts"]), _kinds(_describe_parts(model))
     if saved == built:
         saved, built = ({name: str(t.shape) for name, t in state.items()} for state in (tensors, model.state_dict()))
     if differing := sorted(set(saved.items()) ^ set(built.items())):

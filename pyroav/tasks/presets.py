@@ -4,6 +4,7 @@ import runpy
 from collections.abc import Callable
 from pathlib import Path
 
+from pyroav.enhancer.talker import Talker
 from pyroav.errors import InputError
 from pyroav.media.output import PathLike
 from pyroav.parts import Coupled, Independent, Lips, Speech
@@ -15,10 +16,10 @@ def paper() -> Coupled:
     return Coupled(Independent(32), audio=Speech(), video=Lips(factors=16))
 
 
-PRESETS: dict[str, Callable[[], Coupled]] = {"paper": paper}
+PRESETS: dict[str, Callable[[], Coupled]] = {"default": Talker, "paper": paper}
 
 
-def preset(name: str = "paper") -> Coupled:
+def preset(name: str = "default") -> Coupled:
     """A new, unfitted model."""
     if name not in PRESETS:
         raise InputError(f"unknown preset {name!r}; choose from {', '.join(PRESETS)}")

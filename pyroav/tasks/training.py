@@ -4,21 +4,20 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pyroav import inference
+from pyroav.enhancer.talker import Talker
 from pyroav.errors import InputError
 from pyroav.inference import Fit
 from pyroav.media import Recording
 from pyroav.parts import Coupled, Frames
-from pyroav.tasks.listening import watches
-from pyroav.tasks.recordings import read, require_lips, require_sound
+from pyroav.tasks.listening import read_speaker, watches
+from pyroav.tasks.recordings import require_lips, require_sound
+from pyroav.tasks.synchrony import in_sync
 
 SHORTEST_ENROLMENT_SECONDS = 2.0
 
 
-def enrolment(model: Coupled, clips: Any) -> Frames:
-    """A model's observations of clips, which may be file names, recordings or dicts of arrays.
-
-    The model takes on the recordings' front end. Some clips may lack a stream, but not all of them.
-    """
+def _read_clips(model: Coupled, clips: Any) -> Any:
+    """Files become recordings, and the model takes on their front end. Some may lack a stream, but not all of them."""
     if isinstance(clips, Frames):
         return clips
     listed = list(clips) if isinstance(clips, Sequence) and not isinstance(clips, str) else [clips]
@@ -26,11 +25,20 @@ def enrolment(model: Coupled, clips: Any) -> Frames:
         raise InputError("there are no clips to learn from")
     for number, clip in enumerate(listed):
         if not isinstance(clip, Mapping):
-            listed[number] = read(model, clip, video=watches(model))
+            listed[number] = in_sync(read_speaker(model, clip, video=watches(model)))
             model.front_end = listed[number].front_end
-    if all(isinstance(clip, Recording) for clip in listed):
+    if _are_recordings(listed):
         _check(model, listed)
-    return model.frames(listed)
+    return listed
+
+
+def _are_recordings(clips: Any) -> bool:
+    return isinstance(clips, list) and all(isinstance(clip, Recording) for clip in clips)
+
+
+def enrolment(model: Coupled, clips: Any) -> Frames:
+    """A model's observations of clips, which may be file names, recordings or dicts of arrays."""
+    return model.frames(_read_clips(model, clips))
 
 
 def _check(model: Coupled, recordings: list[Recording]) -> None:
@@ -55,4 +63,7 @@ def fit(model: Coupled, clips: Any, method: str | None = None, **options: Any) -
     `method` is "em", "stepwise", "svi" or "hybrid"; by default EM where it can be used. For the `options`, see
     `pyroav.inference.fit`.
     """
-    return inference.fit(model, enrolment(model, clips), method, **options)
+    read = _read_clips(model, clips)
+    if isinstance(model, Talker) and _are_recordings(read):
+        return model.enrol(read, method=method, **options)
+    return inference.fit(model, read, method, **options)

@@ -57,7 +57,7 @@ def test_the_noise_states_of_a_recording_are_learned_with_the_speech_held(noise)
     data = model.frames(truth.simulate(3000))
     with seeded(0), torch.no_grad():
         model.audio.calibrate(data.values["audio"], torch.full((3000, 4), 0.25), None)
-        adapt(model.infer(data), passes=60)
+        adapt(model, data, passes=60)
     found = model.audio.noise_variance[model.audio.noise_variance.sum(1).argsort()]
     assert (found / truth.audio.noise_variance).log().abs().mean() < 0.1
     assert torch.equal(model.audio.variance, truth.audio.variance)

@@ -32,10 +32,16 @@ def belief(bench: Bench, name: str) -> Iterator[Outcome]:
     def elbo(given: Tensor) -> Tensor:
         with torch.no_grad():
             held: Belief = variable.posterior(given, lengths)
-        divergence = -enumerated_elbo(
-            lambda: (variable.preamble(name, lengths), variable.model(name, lengths, frames())),
-            lambda: (variable.preamble(name, lengths, held), variable.guide(name, held, lengths, frames(), 0.0)),
-        )
+
+        def program() -> None:
+            variable.preamble(name, lengths)
+            variable.model(name, lengths, frames())
+
+        def guide() -> None:
+            variable.preamble(name, lengths, held)
+            variable.guide(name, held, lengths, frames(), 0.0)
+
+        divergence = -enumerated_elbo(program, guide)
         return (held.probs * evidence).sum() - divergence
 
     best, nudge = elbo(evidence), _NUDGE * torch.randn_like(evidence)
@@ -125,7 +131,9 @@ def estimate(bench: Bench, name: str) -> Iterator[Outcome]:
     if closed.shape != observed.shape:
         yield name, "skipped", "it is not shaped as the observations, so the trace has nothing to compare"
         return
-    sites = tracing.trace(stream, observed, posterior.probs, tracing.draw(stream, posterior.probs, "state")).guide.nodes
+    sites: Any = tracing.trace(
+        stream, observed, posterior.probs, tracing.draw(stream, posterior.probs, "state")
+    ).guide.nodes
     if any(site["infer"].get("enumerate") for site in sites.values() if site["type"] == "sample"):
         yield name, "skipped", "it sums over a discrete site of its own, which the trace only draws"
         return

@@ -1,0 +1,95 @@
+"""Reading the sound's envelope from the lips, and telling whether lips and sound belong together."""
+
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from pyroav.enhancer.bands import MELS, envelope
+from pyroav.enhancer.scene import SHAPE_FEATURES, LipFeatures, Scene
+from pyroav.enhancer.series import moving, standard
+
+Readings = Float[Tensor, "frames targets"]
+_COMPONENTS = 16  # of the shape, and as many of the motion
+_LAGS = (-24, -18, -12, -8, -6, -4, -2, 0, 2, 4, 6, 8, 12, 18, 24)
+_MOST_ANCHORS = 3000
+_HELD_OUT_FRAMES, _GUARD_FRAMES = 100, 10
+_BLOCK_FRAMES = 2000
+
+
+def _basis(lips: LipFeatures) -> Float[Tensor, "features components"]:
+    """Slightly whitened principal components, with shape and motion given an equal say."""
+    blocks = []
+    for part in lips.tensor_split([SHAPE_FEATURES], 1):
+        values, vectors = torch.linalg.eigh((part.T @ part).double())
+        basis = (vectors[:, -_COMPONENTS:] / (values[-_COMPONENTS:].abs() + 1e-6) ** 0.15).float()
+        blocks.append(basis / ((part @ basis).std() + 1e-9))
+    return torch.block_diag(*blocks)
+
+
+def _context(components: Float[Tensor, "frames components"], frames: Tensor) -> Float[Tensor, "chosen context"]:
+    lags = torch.tensor(_LAGS)
+    window = components[(frames[:, None] + lags).clamp(0, len(components) - 1)]
+    return (window * torch.exp(-lags.abs() / 16)[:, None]).flatten(1)
+
+
+class LipReader(NamedTuple):
+    """Kernel ridge regression from half a second of lips on each side. It grows with the footage it learns from."""
+
+    basis: Float[Tensor, "features components"]
+    anchors: Float[Tensor, "anchors context"]
+    width: Float[Tensor, ""]
+    weights: Float[Tensor, "anchors targets"]
+    mean: Float[Tensor, " targets"]
+
+    def __call__(self, lips: LipFeatures) -> Readings:
+        components = lips @ self.basis
+        blocks = torch.arange(len(lips)).split(_BLOCK_FRAMES)
+        return torch.cat([self._kernel(_context(components, block)) @ self.weights for block in blocks]) + self.mean
+
+    def familiarity(self, scene: Scene) -> float:
+        """How much of these lips' variance the reader's components hold, against their own: lower for a stranger."""
+        lips = scene.lips[scene.visible]
+        shapes = (normalize(basis[:SHAPE_FEATURES, :_COMPONENTS], dim=0) for basis in (self.basis, _basis(lips)))
+        known, own = ((lips[:, :SHAPE_FEATURES] @ shape).square().sum() for shape in shapes)
+        return float(known / (own + 1e-9))
+
+    def _kernel(self, context: Float[Tensor, "frames context"]) -> Float[Tensor, "frames anchors"]:
+        return torch.cdist(context, self.anchors).div_(-self.width).exp_()
+
+
+class LipLessons:
+    """A scene's lips, ready to be regressed on any target. The costly parts are shared between targets."""
+
+    def __init__(self, scene: Scene) -> None:
+        seen, basis = scene.visible.nonzero()[:, 0], _basis(scene.lips[scene.visible])
+        self.chosen = seen[:: max(2, -(-len(seen) // _MOST_ANCHORS))]  # neighbours share a picture
+        context = _context(scene.lips @ basis, torch.arange(len(scene)))
+        gaps = torch.cdist(context, context[self.chosen])
+        self.parts = basis, context[self.chosen], gaps.mean() + 1e-9
+        self.kernel = gaps.div_(-self.parts[2]).exp_()
+
+    def learn(self, target: Readings, ridge: float) -> tuple[LipReader, Readings]:
+        """A reader, and its reading of each 2 s of the scene as it would be had it not seen those 2 s."""
+        mean = target[self.chosen].mean(0)
+        inverse = torch.linalg.inv(self.kernel[self.chosen] + ridge * torch.eye(len(self.chosen)))
+        weights, held_out = inverse @ (target[self.chosen] - mean), []
+        for start in range(0, len(self.kernel), _HELD_OUT_FRAMES):
+            out = (start - _GUARD_FRAMES <= self.chosen) & (self.chosen < start + _HELD_OUT_FRAMES + _GUARD_FRAMES)
+            without = weights - inverse[:, out] @ torch.linalg.solve(inverse[out][:, out], weights[out])
+            held_out.append(self.kernel[start : start + _HELD_OUT_FRAMES] @ without)
+        return LipReader(*self.parts, weights, mean), torch.cat(held_out) + mean
+
+
+def in_step(readings: Readings, scene: Scene) -> bool:
+    """Whether, syllable by syllable, the readings agree with the sound clearly better than at wrong offsets.
+
+    The agreement of true pairs grows with the root of the time seen, so less is asked of a short clip.
+    """
+    both = (series[:, :MELS] for series in (readings, envelope(scene.spectrum)))
+    read, heard = (torch.fft.rfft(standard(x - moving(x, 25)) * scene.visible[:, None], dim=0) for x in both)
+    agreement = torch.fft.irfft((read * heard.conj()).sum(1), len(scene))
+    margin = len(scene) // 20 + 1
+    return bool(agreement[0] > min(3, float(scene.visible.sum()) ** 0.5 / 13) * agreement[margin:-margin].std())

@@ -1,0 +1,33 @@
+"""Small operations on time series, with frames along the first axis."""
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+from torch.nn import functional
+
+
+def moving(series: Float[Tensor, "frames *shape"], span: int) -> Float[Tensor, "frames *shape"]:
+    """The centred mean over an odd number of frames, or as many of them as there are."""
+    rows = series.reshape(len(series), -1).T
+    return functional.avg_pool1d(rows, span, 1, span // 2, count_include_pad=False).T.reshape(series.shape)
+
+
+def closed(on: Bool[Tensor, " frames"], span: int) -> Bool[Tensor, " frames"]:
+    """With gaps shorter than an odd number of frames filled."""
+    widened = functional.max_pool1d(on.float()[None], span, 1, span // 2)
+    return functional.max_pool1d(-widened, span, 1, span // 2)[0] < 0
+
+
+def standard(series: Float[Tensor, "frames *shape"]) -> Float[Tensor, "frames *shape"]:
+    return (series - series.mean(0)) / (series.std(0) + 1e-9)
+
+
+def lowest(score: Float[Tensor, " frames"], share: float) -> Bool[Tensor, " frames"]:
+    return score <= torch.quantile(score, share)
+
+
+def resampled(series: Float[Tensor, "frames *shape"], positions: Float[Tensor, " new"]) -> Float[Tensor, "new *shape"]:
+    """Linear interpolation at fractional frames, holding the ends."""
+    positions = positions.clamp(0, len(series) - 1)
+    share = positions.frac().to(series).view(-1, *[1] * (series.dim() - 1))
+    return torch.lerp(series[positions.long()], series[positions.ceil().long()], share)

@@ -1,0 +1,163 @@
+"""The default model: a talker's speech states, with what the stages around them learned at enrolment."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor, nn
+
+from pyroav import inference
+from pyroav.enhancer.bands import BANDS, FRONT_END, Bands, Spectrum, band_power, envelope
+from pyroav.enhancer.lip_reader import LipLessons, LipReader, Readings
+from pyroav.enhancer.refiner import Cues
+from pyroav.enhancer.remixing import Voice, at_speeds, waveform
+from pyroav.enhancer.scene import Scene
+from pyroav.enhancer.series import moving
+from pyroav.errors import InputError
+from pyroav.media import Recording, stft
+from pyroav.parts import Coupled, Features, Independent, Lips, Markov, Speech, SpeechInNoise
+from pyroav.parts.clustering import k_means
+from pyroav.parts.coupled import seeded
+
+_READING_DIMENSIONS = 8
+_SPEEDS = (0.93, 0.97, 1, 1.03, 1.07)
+_RIDGE = 0.05
+_EM_PASSES = 1  # more would sharpen the states onto the enrolment, which enhances no better
+_SPRITE_PASSES, _SPRITE_SECONDS = 6, 60
+LONGEST_ENROLMENT_FRAMES = 30_000  # ten minutes
+
+
+def as_cues(readings: Readings, trusted: Bool[Tensor, " frames"]) -> Cues:
+    return nn.functional.pad(readings, (0, 1), value=1) * trusted[:, None]
+
+
+def as_spectrum(bands: Bands) -> Spectrum:
+    """Bands as the audio stream takes them. Its evidence depends on power alone, so the phase can be left at zero."""
+    return bands.sqrt().to(bands.dtype.to_complex())
+
+
+class Memory(nn.Module):
+    """Tensors whose sizes depend on the enrolment: the lip reader, and the speech that the refiner practises on."""
+
+    samples: Float[Tensor, " samples"]
+    cues: Cues
+    axes: Float[Tensor, "targets dimensions"]
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in ("samples", "cues", "axes", *LipReader._fields):
+            self.register_buffer(name, torch.zeros(0))
+
+    def keep(self, **tensors: Tensor) -> None:
+        for name, tensor in tensors.items():
+            setattr(self, name, tensor)
+
+    @property
+    def reader(self) -> LipReader:
+        return LipReader(*(self.get_buffer(name).float() for name in LipReader._fields))
+
+    @property
+    def voice(self) -> Voice:
+        return Voice(stft(self.samples.float(), FRONT_END.window, FRONT_END.hop), self.cues.float())
+
+
+class Talker(Coupled):
+    """Markov speech states over three streams: the sound in 128 bands, the envelope read from the lips, and the sprite.
+
+    The first two decide the state when enhancing. The sprite is for `track`, `animate` and the plots.
+
+    Args:
+        states: the number of speech states.
+    """
+
+    audio: Speech
+    reading: Features
+    video: Lips
+
+    def __init__(self, states: int = 192) -> None:
+        chain = Markov(states, pseudocounts=2 / states)
+        super().__init__(chain, audio=Speech(BANDS), reading=Features(_READING_DIMENSIONS), video=Lips())
+        self.audio.listening_weight, self.reading.listening_weight, self.video.listening_weight = 0.07, 0.7, 0.0
+        self.front_end, self.memory = FRONT_END, Memory()
+
+    def make_room(self, saved: Mapping[str, Tensor]) -> None:
+        """Take on the sizes of a saved model's memory, so that its tensors can be loaded."""
+        self.memory.keep(**{name: torch.empty_like(saved[f"memory.{name}"]) for name in self.memory.state_dict()})
+
+    def observe(self, recording: Recording) -> dict[str, Tensor | None]:
+        observed = {"video": self.video.observe(recording)}
+        if recording.sound is not None:
+            scene = Scene.of(recording)
+            observed["audio"] = as_spectrum(band_power(scene.spectrum))
+            if len(self.memory.axes):
+                observed["reading"] = self.projected(self.memory.reader(scene.lips), scene.visible)
+        return observed
+
+    def projected(self, readings: Readings, trusted: Bool[Tensor, " frames"]) -> Float[Tensor, "frames dimensions"]:
+        """Readings as the `reading` stream takes them."""
+        return (readings @ self.memory.axes.float()).where(trusted[:, None], torch.nan)
+
+    def in_noise(self, noise_states: int = 32) -> Coupled:
+        """A copy whose noise is a mixture. Enrolment is clean, and would pay for noise states that it cannot learn."""
+        audio, chain = SpeechInNoise(Independent(noise_states), BANDS), Markov(**self.state.settings())
+        model = Coupled(chain, audio=audio, reading=Features(_READING_DIMENSIONS), video=Lips()).to(self.started)
+        model.load_state_dict({k: v for k, v in self.state_dict().items() if "noise" not in k}, strict=False)
+        for name, stream in model.streams.items():
+            stream.listening_weight = self.streams[name].listening_weight
+        return model
+
+    def learn_states(self, speech: Spectrum, readings: Readings, trusted: Tensor, **options: Any) -> inference.Fit:
+        """Fit the states to copies of the speech at several pitches and wandering levels, which 30 s do not cover."""
+        if not self.started:
+            self.memory.keep(axes=torch.linalg.eigh(torch.cov(readings.T))[1][:, -_READING_DIMENSIONS:])
+        projected, clips = self.projected(readings, trusted), []
+        for spectrum, frames in at_speeds(speech, _SPEEDS):
+            bands = band_power(spectrum) * torch.exp(1.25 * moving(torch.randn(len(spectrum), 1), 25))
+            clips.append({"audio": as_spectrum(bands / (bands.mean() + 1e-20)), "reading": projected[frames]})
+        data = self.frames(clips)
+        if not self.started:  # on compressed power, which sees harmonics; the default start's few components do not
+            options["initialise"] = k_means((data.values["audio"].real.square() + 0.003) ** 0.25, self.state.size)
+        if options.get("passes") is None and options.get("method") in (None, "em"):
+            options["passes"] = _EM_PASSES
+        return inference.fit(self, data, **options)
+
+    def enrol(self, recordings: Sequence[Recording], seed: int = 0, **options: Any) -> inference.Fit:
+        """Learn the lip reader, the states and the sprite from clean recordings. A fitted model carries on."""
+        scenes = [Scene.of(recording) for recording in recordings if recording.sound is not None]
+        scene = Scene(*(torch.cat(parts) for parts in zip(*(vars(scene).values() for scene in scenes), strict=True)))
+        if len(scene) > LONGEST_ENROLMENT_FRAMES:
+            scene = scene[spread_stretches(len(scene), LONGEST_ENROLMENT_FRAMES)]
+        if not scene.visible.any():
+            raise InputError("no clip has both sound and a face, which the default model needs to learn to read lips")
+        was_started = bool(self.started)
+        with seeded(seed):
+            reader, readings = LipLessons(scene).learn(envelope(scene.spectrum), _RIDGE)
+            self.memory.keep(**reader._asdict(), cues=as_cues(readings, scene.visible))
+            self.memory.keep(samples=waveform(scene.spectrum).half())
+            result = self.learn_states(scene.spectrum, readings, scene.visible, seed=seed, **options)
+            with self.frozen(options.get("frozen", ())):
+                self._learn_sprite(recordings, fresh=not was_started)
+        return result
+
+    @torch.no_grad()
+    def _learn_sprite(self, recordings: Sequence[Recording], fresh: bool) -> None:
+        """With the other streams held, so that pose and lighting have no say in what the states are."""
+        seen = [recording for recording in recordings if recording.lips_visible.any()]
+        each = max(_SPRITE_SECONDS / len(seen), 3)
+        data = self.frames([_from_first_face(recording, each) for recording in seen[: round(_SPRITE_SECONDS / each)]])
+        if fresh:
+            states = self.infer(data.only(["audio", "reading"])).probs["state"]
+            self.video.initialise(data.values["video"][data.present["video"]], states[data.present["video"]])
+        if set(self.names("video")) & set(self.trainable):
+            inference.fit(self, data, passes=_SPRITE_PASSES, frozen=["state", "audio", "reading"], progress=False)
+
+
+def _from_first_face(recording: Recording, seconds: float) -> Recording:
+    start = float(recording.times[recording.lips_visible.numpy()][0])
+    return recording if recording.duration <= seconds else recording.excerpt(max(start, 0), start + seconds)
+
+
+def spread_stretches(frames: int, wanted: int, length: int = 250) -> Tensor:
+    """About `wanted` of the frames, as 5 s stretches spread evenly over them all."""
+    return (torch.linspace(0, frames - length, wanted // length).long()[:, None] + torch.arange(length)).flatten()
