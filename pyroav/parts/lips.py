@@ -150,6 +150,15 @@ class Lips(Stream):
         factors = torch.einsum("ts,stj->tj", belief, self._factor_posterior(summary).mean)
         return self._template(summary, factors).unflatten(-1, self.size)
 
+    def predictive(self, states: int, **variables: Tensor) -> tuple[Tensor, Tensor]:
+        def image(template: Tensor, background: Tensor) -> Tensor:
+            noise = self.pixel_variance, background, self.background_variance
+            return ShiftedImage(template.unflatten(-1, self.size), variables["shift"], self.max_shift, *noise).mean
+
+        mean = self.factor_mean @ self.loadings.T + self.mean
+        variance = self.factor_variance @ self.loadings.T.square() + 1 / self._precision()
+        return image(mean, self.background), image(variance, self.background_variance)
+
     def _uncovering(self, observed: Images) -> Float[Tensor, "frames shifts"]:
         """What the background gains by not having to explain the window."""
         return window_sums((observed - self.background).square(), self.max_shift) / (2 * self.background_variance)

@@ -19,6 +19,7 @@ from pyroav.parts.stream import Stream
 Spectrum = Complex[Tensor, "frames bins"]
 _FLOOR = 1e-8  # of the mean power: below a studio's noise, above digital silence
 _GAIN_STEPS = 30
+_EULER = 0.5772156649
 
 
 class Heard:
@@ -97,6 +98,11 @@ class Speech(Stream):
     def estimate(self, summary: Heard, belief: Float[Tensor, "frames states"]) -> Spectrum:
         """The speech as the microphone heard it: gain times the clean spectrum's posterior mean."""
         return belief @ (self.gain * self.clean_posterior(self.variance)[0]) * summary.spectrum
+
+    def predictive(self, states: int, **variables: Tensor) -> tuple[Tensor, Tensor]:
+        """A bin's power is exponential, so its logarithm is a Gumbel variable of fixed width."""
+        decibel, heard = 10 / math.log(10), self.gain**2 * self.variance + self.noise_variance
+        return decibel * (heard.log() - _EULER), torch.full_like(heard, (decibel * math.pi) ** 2 / 6)
 
     def statistics(self, summary: Heard, belief: Float[Tensor, "frames states"]) -> Statistics:
         return self._statistics(belief.sum(0), belief.T @ summary.power)

@@ -91,6 +91,10 @@ class Stream(Part):
         if self.has_closed_form("update") and not self.variables:
             self.update(self.statistics(self.summarise(observed), belief))
 
+    def predictive(self, states: int, **variables: Tensor) -> tuple[Tensor, Tensor]:
+        """Each state's mean and variance of an unseen frame, both [states, ...]; in decibels if it is complex."""
+        return tracing.predictive(self, states, variables)
+
     def calibrate(self, observed: Tensor, belief: Float[Tensor, "frames states"], sample: Tensor | None) -> None:
         """Set the `environment` for a new recording, given what the other streams believe about the state.
 

@@ -22,6 +22,11 @@ def as_real(value: Tensor) -> Tensor:
     return torch.view_as_real(value.resolve_conj()) if value.is_complex() else value
 
 
+def as_level(value: Tensor) -> Tensor:
+    """Complex values as decibels, since their phase cannot be predicted; real ones as they are."""
+    return 20 * value.abs().clamp_min(1e-15).log10() if value.is_complex() else value
+
+
 class Traces(NamedTuple):
     model: poutine.Trace
     guide: poutine.Trace
@@ -89,3 +94,17 @@ def estimate(stream: "Stream", observed: Tensor, beliefs: Beliefs) -> Tensor:
         means = site["fn"].mean.expand(len(values["state"]), *piece.shape)
         pieces.append(torch.einsum("ts,st...->t...", known["state"].to(means.dtype), means))
     return torch.cat(pieces)
+
+
+def predictive(
+    stream: "Stream", states: int, variables: Mapping[str, Tensor], draws: int = 400
+) -> tuple[Tensor, Tensor]:
+    """Each state's mean and variance over frames that the stream's program simulates."""
+    moments, device = [], next((stored.device for stored in stream.parameters()), None)
+    given = {name: value.expand(draws) for name, value in variables.items()}
+    for state in torch.arange(states, device=device):
+        with poutine.block(), pyro.plate("frames", draws, dim=-1):
+            drawn = as_level(stream.model(None, state.expand(draws), **given))
+        moments.append(torch.var_mean(drawn if drawn.is_floating_point() else drawn.float(), 0))
+    variance, mean = (torch.stack(moment) for moment in zip(*moments, strict=True))
+    return mean, variance

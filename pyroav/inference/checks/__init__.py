@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from pyroav.errors import InputError
-from pyroav.inference.checks import e_step, elbo, m_step, programs
+from pyroav.inference.checks import e_step, elbo, m_step, predictive, programs
 from pyroav.inference.checks.bench import Bench
 from pyroav.inference.checks.findings import Finding, Report, attempt
 from pyroav.parts import Coupled
@@ -33,6 +33,7 @@ def check(model: Coupled, data: Any = None, seed: int = 0) -> Report:
             ("E-step", e_step.evidence_for, streams),
             ("E-step", e_step.guide, streams),
             ("estimate", e_step.estimate, streams),
+            ("predictive", predictive.moments, [name for name in streams if predictive.applies(bench, name)]),
             ("M-step", m_step.stationarity, variables + streams),
             ("monotonicity", m_step.monotonicity, variables + streams),
             ("statistics", m_step.additivity, variables + streams),
