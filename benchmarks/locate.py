@@ -1,4 +1,4 @@
-"""The figures of docs/locate.md: python benchmarks/locate.py DATA [--takes enrol]
+"""The figures of docs/locate.md: python benchmarks/locate.py DATA [--takes enrol] [--enhance]
 
 DATA holds talkers/*/test-*.mkv with their .words.txt, and noises/babble.flac. Two takes are encoded side by side, and
 the sound cuts from one to the other at fixed times, even in the middle of a word.
@@ -13,7 +13,8 @@ import av
 import numpy as np
 
 import pyroav as pav
-from pyroav.datasets import covered, mix, read_labels
+from pyroav.cli import run
+from pyroav.datasets import covered, mix, read_labels, si_sdr
 from pyroav.media import save_video
 
 RATE, FPS = 16_000, 25
@@ -71,13 +72,40 @@ def pairs(data, takes):
     return [(first[0], second[0]), (second[-1], first[1]), (first[0], first[1])]
 
 
+def both_at_once(paths, folder):
+    """The SI-SDR of each voice from `enhance --face`, with no enrolment and then with 30 s of it."""
+    pair = [Take(path) for path in paths]
+    voices = [take.samples[: min(len(one.samples) for one in pair)] for take in pair]
+    scene, model, output = (str(folder / name) for name in ("scene.mkv", "model.safetensors", "voice.wav"))
+    side_by_side(pair, scene, sound=pav.Sound(sum(voices), RATE))
+    print("| Face | Mixture | Without enrolment | With enrolment |")
+    for face, (path, voice) in enumerate(zip(paths, voices, strict=True), 1):
+        succeed("fit", str(path.with_name("enrol-01.mkv")), "-o", model)
+        scores = [si_sdr(sum(voices), voice)]
+        for options in ([], ["-m", model]):
+            succeed("enhance", scene, "-o", output, f"--face={face}", *options)
+            scores.append(si_sdr(pav.load(output).waveform, voice))
+        print(f"| {face}: {path.parent.name} |", " | ".join(f"{score:.1f} dB" for score in scores), "|", flush=True)
+
+
+def succeed(*arguments):
+    if status := run(list(arguments)):
+        raise SystemExit(status)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--takes", default="test", help="test, or enrol while developing")
+    parser.add_argument(
+        "--enhance", action="store_true", help="measure `enhance --face` on two talkers at once instead"
+    )
     arguments, scores = parser.parse_args(), defaultdict(list)
     babble = pav.load(arguments.data / "noises/babble.flac").waveform
     with tempfile.TemporaryDirectory() as folder:
+        if arguments.enhance:
+            both_at_once(pairs(arguments.data, arguments.takes)[0], Path(folder))
+            return
         for paths in pairs(arguments.data, arguments.takes):
             pair, scene = [Take(path) for path in paths], Path(folder) / "scene.mkv"
             for listener, still_outside, turns in (

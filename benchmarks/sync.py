@@ -1,4 +1,4 @@
-"""The figures of docs/sync.md: python benchmarks/sync.py DATA [--takes enrol]
+"""The figures of docs/sync.md: python benchmarks/sync.py DATA [--takes enrol] [--enhance]
 
 DATA holds talkers/*/test-*.mkv, noises/*.flac and voices/*.flac.
 """
@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import pyroav as pav
-from pyroav.datasets import mix
+from pyroav.datasets import mix, si_sdr
 
 OFFSETS_PER_CASE = 5
 
@@ -33,12 +33,30 @@ def row(name, cases):
     print(f"| {name} | {len(errors)} | {shares} | {wrong} | {np.median(errors):.0f} ms | {errors.max():.0f} ms |")
 
 
+def enhancement(talkers, takes, voice):
+    """SI-SDR against another talker at 0 dB, where the lips matter most."""
+    offsets = 0, 30, 310, -450
+    print("| Talker |", " | ".join(f"{offset} ms" for offset in offsets), "|")
+    for talker in talkers:
+        pav.fit(model := pav.preset("default"), talker / "enrol-01.mkv")
+        take = pav.load(sorted(talker.glob(f"{takes}-*.mkv"))[-1])
+        noisy, scores = mix(take.waveform, voice, 0), []
+        for offset in offsets:
+            enhanced = pav.enhance(model, delayed(take, noisy, offset)).sound.samples[0]
+            scores.append(si_sdr(enhanced, delayed(take, take.waveform, offset).waveform))
+        print(f"| {talker.name} |", " | ".join(f"{score:.1f} dB" for score in scores), "|", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--takes", default="test", help="test, or enrol while developing")
+    parser.add_argument("--enhance", action="store_true", help="measure what an offset costs `enhance` instead")
     arguments, rng = parser.parse_args(), np.random.default_rng(0)
     talkers = sorted(arguments.data.glob("talkers/*"))
+    if arguments.enhance:
+        enhancement(talkers, arguments.takes, pav.load(arguments.data / "voices/female.flac").waveform)
+        return
     takes = [pav.load(path) for talker in talkers for path in sorted(talker.glob(f"{arguments.takes}-*.mkv"))[:3]]
     sources = sorted([*arguments.data.glob("noises/*.flac"), *arguments.data.glob("voices/*.flac")])
     noises = {path.stem: pav.load(path).waveform for path in sources}
