@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from pyroav.cli import engines, experiments, learning, listening, scene, vowels
+from pyroav.cli import engines, experiments, learning, listening, prediction, scene, vowels
 from pyroav.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -19,6 +19,9 @@ for command in (
     listening.track,
     scene.sync,
     scene.locate,
+    prediction.animate,
+    prediction.predict_spectra,
+    prediction.fill,
     engines.check,
     engines.compare,
     experiments.evaluate,

@@ -19,12 +19,13 @@ from pyroav.media import Recording, stft
 from pyroav.parts import Coupled, Features, Independent, Lips, Markov, Speech, SpeechInNoise
 from pyroav.parts.clustering import k_means
 from pyroav.parts.coupled import seeded
+from pyroav.parts.sprite import centre
 
 _READING_DIMENSIONS = 8
 _SPEEDS = (0.93, 0.97, 1, 1.03, 1.07)
 _RIDGE = 0.05
 _EM_PASSES = 1  # more would sharpen the states onto the enrolment, which enhances no better
-_SPRITE_PASSES, _SPRITE_SECONDS = 6, 60
+_SPRITE_SECONDS = 120
 LONGEST_ENROLMENT_FRAMES = 30_000  # ten minutes
 
 
@@ -130,27 +131,45 @@ class Talker(Coupled):
             scene = scene[spread_stretches(len(scene), LONGEST_ENROLMENT_FRAMES)]
         if not scene.visible.any():
             raise InputError("no clip has both sound and a face, which the default model needs to learn to read lips")
-        was_started = bool(self.started)
         with seeded(seed):
             reader, readings = LipLessons(scene).learn(envelope(scene.spectrum), _RIDGE)
             self.memory.keep(**reader._asdict(), cues=as_cues(readings, scene.visible))
             self.memory.keep(samples=waveform(scene.spectrum).half())
             result = self.learn_states(scene.spectrum, readings, scene.visible, seed=seed, **options)
             with self.frozen(options.get("frozen", ())):
-                self._learn_sprite(recordings, fresh=not was_started)
+                self._learn_sprite(recordings)
         return result
 
     @torch.no_grad()
-    def _learn_sprite(self, recordings: Sequence[Recording], fresh: bool) -> None:
-        """With the other streams held, so that pose and lighting have no say in what the states are."""
-        seen = [recording for recording in recordings if recording.lips_visible.any()]
+    def _learn_sprite(self, recordings: Sequence[Recording]) -> None:
+        """Take the reader's shape components as the factors, so that `animate` can draw what the reader remembers.
+
+        The states are held, so that pose and lighting have no say in what they are.
+        """
+        seen = [recording for recording in recordings if recording.sound is not None and recording.lips_visible.any()]
         each = max(_SPRITE_SECONDS / len(seen), 3)
-        data = self.frames([_from_first_face(recording, each) for recording in seen[: round(_SPRITE_SECONDS / each)]])
-        if fresh:
-            states = self.infer(data.only(["audio", "reading"])).probs["state"]
-            self.video.initialise(data.values["video"][data.present["video"]], states[data.present["video"]])
-        if set(self.names("video")) & set(self.trainable):
-            inference.fit(self, data, passes=_SPRITE_PASSES, frozen=["state", "audio", "reading"], progress=False)
+        clips = [_from_first_face(recording, each) for recording in seen[: round(_SPRITE_SECONDS / each)]]
+        data, lips = self.frames(clips), self.video
+        images, shown = data.values["video"][data.present["video"]], data.present["video"]
+        states = self.infer(data.only(["audio", "reading"])).probs["state"][shown]
+        every = max(1, len(images) // 500)
+        lips.initialise(images[::every], states[::every])  # for the floors and the background
+
+        # A box that follows the face is already steadier than whole-pixel shifts could make it.
+        steady = all(clip.mouths is not None and clip.mouths.tracked for clip in clips)
+        windows = centre(images, lips.size).flatten(1) if steady else lips.features(images)
+        features = torch.cat([Scene.of(clip).lips for clip in clips]).to(windows)[shown]
+        factors = features @ self.memory.reader.basis[:, : lips.factors].to(windows)
+        inputs = nn.functional.pad(factors, (0, 1), value=1.0)
+        moments = inputs.T @ inputs + 1e-3 * torch.eye(lips.factors + 1).to(inputs)
+        basis = torch.linalg.solve(moments, inputs.T @ windows)
+        residual = (windows - inputs @ basis).square().mean(0)
+        lips.loadings, lips.mean, lips.pixel_variance = basis[:-1].T, basis[-1], residual.min() / 4
+        lips.template_variance = residual - lips.pixel_variance
+        counts = states.sum(0)[:, None] + 1  # as if each state also had one frame from the whole cloud
+        means = states.T @ factors / counts
+        lips.factor_mean = means
+        lips.factor_variance = (states.T @ factors.square() + factors.square().mean(0)) / counts - means.square()
 
 
 def _from_first_face(recording: Recording, seconds: float) -> Recording:

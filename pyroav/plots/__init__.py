@@ -4,6 +4,7 @@ from pyroav.plots.experiments import evaluation
 from pyroav.plots.figures import save_figure
 from pyroav.plots.fits import bound
 from pyroav.plots.parameters import lip_basis, state_ellipses, states, transitions
+from pyroav.plots.predictions import prediction
 from pyroav.plots.recordings import spectrograms, track
 from pyroav.plots.report import save_report
 from pyroav.plots.scenes import speakers, synchrony
@@ -13,6 +14,7 @@ __all__ = [
     "bound",
     "evaluation",
     "lip_basis",
+    "prediction",
     "save_figure",
     "save_report",
     "speakers",

@@ -1,0 +1,105 @@
+"""Commands that predict one stream from the other."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from pyroav.cli import options as o
+from pyroav.cli.scene import Plot
+from pyroav.errors import InputError
+
+if TYPE_CHECKING:
+    from pyroav.tasks.prediction_results import PredictedLips, PredictedSpectra
+
+Video = Annotated[Path, typer.Argument(metavar="IN", help="A video of the model's talker.")]
+
+
+def _check(lips: bool, output: Path, plot: Path | None, inputs: list[Path | None]) -> None:
+    from pyroav.tasks.prediction_results import PredictedLips, PredictedSpectra
+
+    o.check_distinct(output, plot)
+    suffixes = (PredictedLips if lips else PredictedSpectra).suffixes
+    o.check_outputs({output: suffixes, plot: (".png", ".pdf", ".svg")}, inputs)
+
+
+def _write(prediction: "PredictedLips | PredictedSpectra", output: Path, plot: Path | None) -> None:
+    prediction.save(output)
+    if plot:
+        from pyroav import plots
+
+        plots.save_figure(plots.prediction(prediction), plot)
+
+
+def _span(text: str) -> tuple[float, float]:
+    try:
+        start, end = map(float, text.split("-"))
+    except ValueError:
+        raise InputError(f"a gap is START-END in seconds, such as 1.2-1.5, not {text!r}") from None
+    return start, end
+
+
+def animate(
+    source: Annotated[Path, typer.Argument(metavar="AUDIO", help="Speech; any picture is ignored.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="A video with the sound, or the arrays as .npz.")],
+    models: o.Models = None,
+    plot: Plot = None,
+    start: o.Start = None,
+    end: o.End = None,
+) -> None:
+    """Draw the talker's lips saying a sound."""
+    from pyroav.tasks import prediction
+    from pyroav.tasks.recordings import read
+
+    _check(True, output, plot, [source, *(models or ())])
+    model = o.fitted_model(models)
+    _write(prediction.animate(model, read(model, source, video=False, start=start, end=end)), output, plot)
+
+
+def predict_spectra(
+    source: Video,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The mean and deviation in decibels, .npz.")],
+    models: o.Models = None,
+    plot: Plot = None,
+    mouth: o.Mouth = "auto",
+    face: o.Face = None,
+    start: o.Start = None,
+    end: o.End = None,
+) -> None:
+    """Predict the spectra of speech from silent lips."""
+    from pyroav.media import parse_mouth
+    from pyroav.tasks import prediction
+    from pyroav.tasks.listening import read_speaker
+
+    _check(False, output, plot, [source, *(models or ())])
+    model = o.fitted_model(models)
+    recording = read_speaker(model, source, face, mouth=parse_mouth(mouth), start=start, end=end, progress=True)
+    _write(prediction.predict_spectra(model, recording), output, plot)
+
+
+def fill(
+    source: Video,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The arrays as .npz; or, for lips, a video.")],
+    stream: Annotated[Literal["audio", "video"], typer.Option(help="The stream that has the gaps.")],
+    models: o.Models = None,
+    gap: Annotated[
+        list[str] | None,
+        typer.Option(metavar="START-END", help="Seconds to replace, besides any with no face or digital silence."),
+    ] = None,
+    plot: Plot = None,
+    mouth: o.Mouth = "auto",
+    face: o.Face = None,
+    start: o.Start = None,
+    end: o.End = None,
+) -> None:
+    """Predict the spectra or the lips where they are missing."""
+    from pyroav.media import parse_mouth
+    from pyroav.tasks import prediction
+    from pyroav.tasks.listening import read_speaker
+
+    _check(stream == "video", output, plot, [source, *(models or ())])
+    model, spans = o.fitted_model(models), [_span(text) for text in gap or ()]
+    recording = read_speaker(model, source, face, mouth=parse_mouth(mouth), start=start, end=end, progress=True)
+    filled = prediction.fill(model, recording, stream, spans)
+    _write(filled, output, plot)
+    typer.echo(f"filled {filled.predicted.sum() / recording.front_end.frame_rate:.2f} s of {recording.duration:.2f} s")

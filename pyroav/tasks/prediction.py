@@ -1,0 +1,100 @@
+"""Cross-modal prediction: lips from sound, spectra from lips, and gaps in either."""
+
+from typing import Literal, cast
+
+import numpy as np
+import torch
+from jaxtyping import Bool
+from torch import Tensor
+
+from pyroav.enhancer.talker import Talker
+from pyroav.errors import InputError
+from pyroav.media import Recording
+from pyroav.parts import Coupled
+from pyroav.parts.coupled import seeded
+from pyroav.parts.tracing import as_level
+from pyroav.tasks import prediction_states as states
+from pyroav.tasks.listening import read_speaker
+from pyroav.tasks.prediction_gaps import Spans, bridge, without_lips, without_sound
+from pyroav.tasks.prediction_memory import lips_from_memory
+from pyroav.tasks.prediction_results import PredictedLips, PredictedSpectra
+from pyroav.tasks.prediction_states import Moments
+from pyroav.tasks.recordings import Source, read, require_fitted, require_lips, require_sound
+
+_LEAST_KEPT_SECONDS = 0.5
+
+
+@torch.no_grad()
+def animate(model: Coupled, sound: Source) -> PredictedLips:
+    """The model's talker's lips as they would say this sound. Any picture in the source is ignored."""
+    require_fitted(model, "audio")
+    require_fitted(model, "video")
+    recording = read(model, sound, video=False)
+    return PredictedLips(recording, *_arrays(_lips(model, recording)))
+
+
+@torch.no_grad()
+def predict_spectra(model: Coupled, video: Source) -> PredictedSpectra:
+    """The spectra that the lips suggest, at the level the model learned. Any sound in the source is ignored."""
+    require_fitted(model, "audio")
+    recording = read_speaker(model, video)
+    return _spectra_result(model, recording, _spectra(model, recording))
+
+
+@torch.no_grad()
+def fill(
+    model: Coupled, source: Source, stream: Literal["audio", "video"], gaps: Spans = ()
+) -> PredictedLips | PredictedSpectra:
+    """One stream, with its gaps predicted from the other stream and from their own edges.
+
+    Args:
+        gaps: (start, end) in seconds, of stretches to discard. Digital silence in the audio, and frames with no face
+            in the video, are gaps already.
+    """
+    if stream not in ("audio", "video"):
+        raise InputError(f"the stream to fill is audio or video, not {stream!r}")
+    require_fitted(model, "audio")
+    require_fitted(model, stream)
+    whole = read_speaker(model, source)
+    require_sound(whole)
+    require_lips(whole)
+    recording, missing = (without_sound if stream == "audio" else without_lips)(whole, gaps)
+    if (~missing).sum() < _LEAST_KEPT_SECONDS * recording.front_end.frame_rate:
+        raise InputError(f"{recording.name}: under {_LEAST_KEPT_SECONDS} s of the {stream} lies outside the gaps")
+    if stream == "video":
+        seen = states.as_images(model, cast(Tensor, model.streams["video"].observe(recording)))
+        return PredictedLips(recording, *_arrays(bridge(_lips(model, recording), seen, missing), missing))
+    heard = as_level(cast(Tensor, model.observe(recording.with_mouths(None))["audio"]))
+    return _spectra_result(model, recording, bridge(_spectra(model, recording), heard, missing), missing)
+
+
+def _lips(model: Coupled, recording: Recording) -> Moments:
+    require_sound(recording)
+    with seeded(0):
+        if isinstance(model, Talker) and len(model.memory.samples):
+            return _plain(lips_from_memory(model, recording))
+        return _plain(states.state_lips(model).mixed(states.states_from_sound(model, recording)))
+
+
+def _spectra(model: Coupled, recording: Recording) -> Moments:
+    require_lips(recording)
+    with seeded(0):
+        return _plain(states.state_moments(model, "audio").mixed(states.states_from_lips(model, recording)))
+
+
+def _plain(moments: Moments) -> Moments:
+    return Moments(*(moment.to("cpu", torch.float32) for moment in moments))
+
+
+def _arrays(
+    moments: Moments, missing: Bool[Tensor, " frames"] | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    predicted = np.ones(len(moments.mean), bool) if missing is None else missing.numpy()
+    return moments.mean.numpy(), moments.variance.sqrt().numpy(), predicted
+
+
+def _spectra_result(
+    model: Coupled, recording: Recording, moments: Moments, missing: Bool[Tensor, " frames"] | None = None
+) -> PredictedSpectra:
+    hertz = states.frequencies(model, recording, moments.mean.shape[1])
+    return PredictedSpectra(recording, *_arrays(moments, missing), hertz)

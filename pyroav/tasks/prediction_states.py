@@ -1,0 +1,116 @@
+"""Predicting one stream through the shared state: p(unseen | seen) = sum over s of q(s | seen) p(unseen | s)."""
+
+import copy
+import math
+from typing import NamedTuple, cast
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from scipy.ndimage import gaussian_filter1d
+from torch import Tensor
+from torch.nn import functional
+
+from pyroav.enhancer.bands import HERTZ_PER_BIN, fine
+from pyroav.enhancer.scene import lip_features
+from pyroav.enhancer.talker import Talker
+from pyroav.errors import InputError
+from pyroav.media import FrontEnd, Mouths, Recording, Sound
+from pyroav.parts import Coupled, Lips, Speech, tracing
+from pyroav.parts.sprite import centre
+
+Probs = Float[Tensor, "frames states"]
+_INDEPENDENT_BINS = 8  # what a spectrum's correlated bins are worth as evidence
+_READING_WEIGHT = 0.15  # a reading spans a second, so its neighbours repeat it
+_SMOOTHING_SECONDS = 0.03
+_USABLE_BAND = 0.45  # of the sample rate: resamplers roll off above it
+
+
+class Moments(NamedTuple):
+    mean: Float[Tensor, "rows *shape"]
+    variance: Float[Tensor, "rows *shape"]
+
+    def mixed(self, probs: Probs) -> "Moments":
+        """The mean and variance of a mixture of the rows."""
+        middle = self.mean.mean(0)  # subtracted first, so that the squares keep their precision
+        centred = self.mean - middle
+        mean, squares = (torch.tensordot(probs, moment, 1) for moment in (centred, self.variance + centred.square()))
+        return Moments(mean + middle, (squares - mean.square()).clamp_min(0))
+
+
+def state_moments(model: Coupled, name: str) -> Moments:
+    """A stream's moments in each state. Its other discrete variables take their middle value: no shift."""
+    stream, known = model.streams[name], model.variables()
+    values = {other: torch.tensor(known[other].size // 2, device=model.started.device) for other in stream.variables}
+    if stream.has_closed_form("predictive"):
+        return Moments(*stream.predictive(model.state.size, **values))
+    return Moments(*tracing.predictive(stream, model.state.size, values))
+
+
+def as_images(model: Coupled, rows: Tensor) -> Float[Tensor, "frames rows columns"]:
+    """Frames of the video stream as pictures of the lip box."""
+    stream = model.streams["video"]
+    size = stream.size if isinstance(stream, Lips) else (model.front_end or FrontEnd()).mouth_size
+    if rows.dim() == 3:
+        return centre(rows, size)
+    if rows.shape[1:] != (math.prod(size),):
+        raise InputError(f"lips cannot be drawn from {type(stream).__name__}, whose frames are {list(rows.shape[1:])}")
+    return rows.unflatten(1, size)
+
+
+def state_lips(model: Coupled) -> Moments:
+    """Each state's lips, allowing for their sitting a pixel to either side one time in four."""
+    mean, variance = (as_images(model, moment) for moment in state_moments(model, "video"))
+    taps = mean.new_tensor([0.125, 0.75, 0.125])
+    both = functional.pad(torch.cat([mean, variance + mean.square()])[:, None], (1, 1, 1, 1), "replicate")
+    mean, squares = functional.conv2d(both, taps.outer(taps)[None, None])[:, 0].chunk(2)
+    return Moments(mean, squares - mean.square())
+
+
+def frequencies(model: Coupled, recording: Recording, columns: int) -> Float[np.ndarray, " columns"]:
+    """The hertz of each of the audio stream's bins or bands."""
+    if isinstance(model, Talker):
+        return fine().centres * HERTZ_PER_BIN
+    return np.linspace(0, recording.front_end.sample_rate / 2, columns)
+
+
+def highest_frequency(recording: Recording) -> float:
+    """Above this the file's sample rate, and not the talker, decides what is heard."""
+    rate = cast(Sound, recording.sound).rate
+    return _USABLE_BAND * rate if rate < recording.front_end.sample_rate else math.inf
+
+
+def states_from_sound(model: Coupled, recording: Recording) -> Probs:
+    """With the gain and noise set for this recording, so that its level does not matter."""
+    adapted = copy.deepcopy(model)
+    audio, data = adapted.streams["audio"], adapted.frames(recording.with_mouths(None))
+    heard, size = data.values["audio"], model.state.size
+    audio.calibrate(heard, model.started.new_full((len(heard), size), 1 / size), None)
+    audio.weight = min(1.0, _INDEPENDENT_BINS / heard[0].numel())
+    if isinstance(audio, Speech):  # bins that the file cannot hold are drowned, so that they favour no state
+        lost = torch.from_numpy(frequencies(model, recording, audio.bins) > highest_frequency(recording))
+        audio.noise_variance = audio.noise_variance + lost.to(model.started) * audio.gain**2 * audio.variance.max()
+    return _smoothed(adapted.infer(data).probs["state"], recording)
+
+
+def states_from_lips(model: Coupled, recording: Recording) -> Probs:
+    """From everything that the model sees in the picture. The sound only sets the number of frames."""
+    adapted, observed = copy.deepcopy(model), {}
+    if isinstance(adapted, Talker):
+        readings = adapted.memory.reader(lip_features(cast(Mouths, recording.mouths), recording.times))
+        observed["reading"] = adapted.projected(readings, recording.lips_visible)
+        adapted.reading.weight = _READING_WEIGHT
+    else:
+        for name, rows in adapted.observe(recording.with_sound(None)).items():
+            if rows is not None:
+                unseen = rows.new_full((max(recording.frames - len(rows), 0), *rows.shape[1:]), torch.nan)
+                observed[name] = torch.cat([rows, unseen])[: recording.frames]
+    if not observed:
+        raise InputError(f"this needs a model with a stream that watches the lips; it has {', '.join(model.streams)}")
+    return _smoothed(adapted.infer(observed).probs["state"], recording)
+
+
+def _smoothed(probs: Probs, recording: Recording) -> Probs:
+    """The moment of a change of state is uncertain too."""
+    width = _SMOOTHING_SECONDS * recording.front_end.frame_rate
+    return torch.from_numpy(gaussian_filter1d(probs.cpu().numpy(), width, axis=0, mode="nearest")).to(probs)
