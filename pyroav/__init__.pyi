@@ -41,6 +41,9 @@ from .tasks.locating import locate as locate
 from .tasks.locating import sync as sync
 from .tasks.model_files import load_model as load_model
 from .tasks.model_files import save_model as save_model
+from .tasks.prediction import animate as animate
+from .tasks.prediction import fill as fill
+from .tasks.prediction import predict_spectra as predict_spectra
 from .tasks.presets import build_model as build_model
 from .tasks.presets import preset as preset
 from .tasks.synchrony import in_sync as in_sync
