@@ -104,7 +104,8 @@ def main():
     babble = pav.load(arguments.data / "noises/babble.flac").waveform
     with tempfile.TemporaryDirectory() as folder:
         if arguments.enhance:
-            both_at_once(pairs(arguments.data, arguments.takes)[0], Path(folder))
+            for paths in pairs(arguments.data, arguments.takes)[:2]:
+                both_at_once(paths, Path(folder))
             return
         for paths in pairs(arguments.data, arguments.takes):
             pair, scene = [Take(path) for path in paths], Path(folder) / "scene.mkv"
