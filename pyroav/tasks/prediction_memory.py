@@ -19,7 +19,7 @@ from pyroav.tasks.prediction_states import Moments, highest_frequency
 _LAGS = (-24, -18, -12, -8, -6, -4, -2, 0, 2, 4, 6, 8, 12, 18, 24)
 _FADE_FRAMES = 8
 _FLOOR = 0.003  # of each band's mean power
-_QUIET_SHARE, _FLOOR_OVER_NOISE = 0.1, 10
+_QUIET_SHARE, _FLOOR_OVER_NOISE = 0.1, 100
 _NOISE = 0.4  # of the process's variance
 _BLOCK_FRAMES = 2000
 
