@@ -1,5 +1,6 @@
 from . import datasets as datasets
 from . import distributions as distributions
+from . import media as media
 from . import envelopes as envelopes
 from . import plots as plots
 from .datasets import SyntheticTalker as SyntheticTalker
@@ -15,14 +16,17 @@ from .media import Sound as Sound
 from .media import load as load
 from .media import load_faces as load_faces
 from .parts import Activity as Activity
+from .parts import Bearing as Bearing
 from .parts import Constant as Constant
 from .parts import Coupled as Coupled
+from .parts import Delay as Delay
 from .parts import Features as Features
 from .parts import Frames as Frames
 from .parts import Independent as Independent
 from .parts import Lag as Lag
 from .parts import Lips as Lips
 from .parts import Markov as Markov
+from .parts import Microphones as Microphones
 from .parts import Posterior as Posterior
 from .parts import Speech as Speech
 from .parts import SpeechInNoise as SpeechInNoise

@@ -1,0 +1,37 @@
+"""Other tools, with their published weights and defaults, on 16 kHz samples. None sees the lips or an enrolment."""
+
+from functools import cache
+
+import noisereduce
+import numpy as np
+import silero_vad
+import soxr
+import torch
+from pyrnnoise import rnnoise
+
+RATE = 16_000
+RNNOISE_RATE, RNNOISE_FRAME, RNNOISE_DELAY = 48_000, 480, 960
+
+
+def by_rnnoise(samples):
+    level = 0.5 * 32767 / np.abs(samples).max()
+    high = soxr.resample(level * samples, RATE, RNNOISE_RATE)
+    frames = np.pad(high, (0, RNNOISE_DELAY + -len(high) % RNNOISE_FRAME)).astype(np.int16).reshape(-1, RNNOISE_FRAME)
+    state = rnnoise.create()
+    cleaned = np.concatenate([rnnoise.process_mono_frame(state, frame)[0] for frame in frames])
+    rnnoise.destroy(state)
+    return soxr.resample(cleaned[RNNOISE_DELAY:] / level, RNNOISE_RATE, RATE)[: len(samples)]
+
+
+def by_noisereduce(samples):
+    return noisereduce.reduce_noise(samples, RATE)
+
+
+@cache
+def _silero():
+    return silero_vad.load_silero_vad()
+
+
+def silero_labels(samples):
+    found = silero_vad.get_speech_timestamps(torch.from_numpy(0.5 * samples / np.abs(samples).max()), _silero())
+    return [(stretch["start"] / RATE, stretch["end"] / RATE) for stretch in found]

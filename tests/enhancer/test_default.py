@@ -1,0 +1,115 @@
+"""The default model from end to end. The refiner gets a fraction of its training, to keep the tests quick."""
+
+import numpy as np
+import pytest
+import torch
+
+import pyroav as pav
+from pyroav.cli import run
+from pyroav.datasets import covered, mix, read_words, si_sdr
+
+QUICK, UNREFINED = pav.Recipe(rounds=1, steps=40), pav.Recipe(rounds=0)
+
+
+@pytest.fixture(scope="module")
+def talker(scene):
+    return pav.fit(pav.preset(), scene.folder / "clean.mkv").model
+
+
+def gained(model, noisy, clean, **options):
+    return si_sdr(pav.enhance(model, noisy, **options).sound.samples[0], clean) - si_sdr(noisy.waveform, clean)
+
+
+def test_the_refiner_adds_to_the_model_on_a_synthetic_talker(scene, talker):
+    first, refined = (gained(talker, scene.noisy, scene.clean, recipe=recipe) for recipe in (UNREFINED, pav.Recipe(steps=50)))
+    assert refined > first > 1
+
+
+def test_it_saves_whole_and_the_same_input_gives_the_same_output(scene, talker, tmp_path):
+    pav.save_model(talker, tmp_path / "me.safetensors")
+    loaded, recipe = pav.load_model(tmp_path / "me.safetensors"), pav.Recipe(rounds=2, steps=2)
+    first, again = (pav.enhance(model, scene.noisy, recipe=recipe).gain for model in (talker, loaded))
+    assert torch.equal(first, again)
+    np.testing.assert_array_equal(pav.track(loaded, scene.noisy).position, pav.track(talker, scene.noisy).position)
+
+
+@pytest.mark.parametrize("fitted", [False, True])
+def test_its_model_passes_the_check(scene, talker, fitted):
+    report = pav.check(talker, scene.noisy) if fitted else pav.check(pav.Talker(8))
+    assert report, report
+
+
+@pytest.mark.parametrize("method", ["svi", "hybrid", "stepwise"])
+def test_every_engine_fits_it(scene, method):
+    fit = pav.fit(pav.Talker(16), pav.load(scene.folder / "clean.mkv", end=4), method, passes=2)
+    assert fit.method == method
+    assert fit.bound > fit.history[0].bound
+
+
+def test_the_limit_bounds_the_attenuation(scene, talker):
+    free, limited = (pav.enhance(talker, scene.noisy, limit=limit, recipe=UNREFINED).gain for limit in (None, 12))
+    assert free.min() < 0.05
+    torch.testing.assert_close(limited, free.clamp_min(10**-0.6))
+
+
+@pytest.mark.parametrize("enrolled", [True, False])
+@pytest.mark.parametrize("case", ["short", "no picture", "frozen picture", "mostly digital silence", "a steady tone"])
+def test_odd_recordings_give_a_finite_gain(scene, talker, enrolled, case):
+    noisy, samples = scene.noisy, scene.noisy.waveform
+    frozen = noisy.mouths[:]
+    frozen.crops = np.broadcast_to(frozen.crops[0], frozen.crops.shape)
+    odd = {
+        "short": noisy.excerpt(1, 1.3),
+        "no picture": noisy.with_mouths(None),
+        "frozen picture": noisy.with_mouths(frozen),
+        "mostly digital silence": noisy.with_sound(pav.Sound(samples * (np.arange(len(samples)) < 20_000), 16_000)),
+        "a steady tone": noisy.with_sound(pav.Sound(np.sin(np.arange(len(samples)) * np.pi / 8), 16_000)),
+    }[case]
+    gain = pav.enhance(talker if enrolled else None, odd, recipe=pav.Recipe(rounds=2, steps=1)).gain
+    assert gain.shape == odd.spectrum.shape
+    assert 0 <= gain.min() <= gain.max() <= 1 + 1e-5
+
+
+def test_the_commands_need_no_model(scene, tmp_path, monkeypatch):
+    monkeypatch.setattr("pyroav.tasks.listening.Recipe", lambda: pav.Recipe(rounds=1, steps=2))
+    assert run(["enhance", str(scene.folder / "noisy.mkv"), "--limit", "0", "-o", str(tmp_path / "same.wav")]) == 0
+    np.testing.assert_allclose(pav.load(tmp_path / "same.wav").waveform, scene.noisy.waveform, atol=1e-5)
+    assert run(["detect", str(scene.folder / "noisy.mkv"), "-o", str(tmp_path / "labels.txt")]) == 0
+    assert "speech" in (tmp_path / "labels.txt").read_text()
+
+
+class TestOnRealRecordings:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def real(cls, recordings):
+        clean = pav.load(recordings / "talkers/s1/enrol-02.mkv")
+
+        def mixed(name, snr_db=0):
+            return clean.with_sound(pav.Sound(mix(clean.waveform, pav.load(recordings / name).waveform, snr_db), 16_000))
+
+        def enrolled(name):
+            return pav.fit(pav.preset(), recordings / f"talkers/{name}/enrol-01.mkv").model
+
+        return clean, mixed, enrolled("s1"), enrolled("s4")
+
+    def test_a_competing_talker_is_removed_and_the_speech_is_detected(self, real):
+        clean, mixed, model, _ = real
+        noisy = mixed("voices/male.flac")
+        assert gained(model, noisy, clean.waveform, recipe=QUICK) > 5
+        found = pav.detect(model, noisy, recipe=QUICK).probability > 0.5
+        assert np.mean(found == covered(read_words(clean.source), clean.times)) > 0.9
+
+    def test_no_enrolment_is_needed(self, real):
+        clean, mixed, _, _ = real
+        assert gained(None, mixed("noises/rain.flac"), clean.waveform, recipe=QUICK) > 5
+
+    def test_clean_speech_passes_through_whoever_was_enrolled(self, real):
+        clean, _, model, stranger = real
+        for enrolled in (model, stranger, None):
+            voice = pav.enhance(enrolled, clean, recipe=QUICK).sound.samples[0]
+            assert si_sdr(voice, clean.waveform) > 25
+            assert np.std(voice) == pytest.approx(np.std(clean.waveform), rel=0.03)
+
+    def test_a_model_of_the_wrong_person_does_not_erase_the_speech(self, real):
+        clean, mixed, _, stranger = real
+        assert gained(stranger, mixed("voices/female.flac"), clean.waveform, recipe=QUICK) > 0
