@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pyroav.cli import options as o
+from pyroav.errors import InputError
 
 if TYPE_CHECKING:
     from pyroav.media import Recording
@@ -41,6 +42,8 @@ def enhance(
     alpha: o.Alpha = None,
     limit: Annotated[float | None, typer.Option(min=0, help="Turn nothing down by more than this many dB.")] = None,
     removed: Annotated[Path | None, typer.Option(help="Also write what was taken out.")] = None,
+    stereo: Annotated[bool, typer.Option(help="Use the differences between two channels, if there are any.")] = True,
+    plot_delay: Annotated[Path | None, typer.Option(help="Draw the delay between two channels, as .png.")] = None,
     mouth: o.Mouth = "auto",
     face: o.Face = None,
     start: o.Start = None,
@@ -48,18 +51,25 @@ def enhance(
     preview: o.Preview = None,
 ) -> None:
     """Recover a talker's voice from a noisy recording. Without -m, it is learned from the lips in IN."""
-    from pyroav.tasks import enhancement
+    from pyroav.tasks import enhancement, microphones
 
-    o.check_distinct(output, removed, preview)
-    o.check_outputs({output: None, removed: None, preview: (".png",)}, [source, noise, *(models or ())])
+    o.check_distinct(output, removed, preview, plot_delay)
+    pictures = dict.fromkeys((preview, plot_delay), (".png",))
+    o.check_outputs({output: None, removed: None, **pictures}, [source, noise, *(models or ())])
     for path in filter(None, (output, removed)):
         enhancement.check_enhanced_output(path, source)
     model = o.fitted_model(models) if models else None
     recording = _read(model, source, use, mouth, face, start, end, preview)
-    enhanced = enhancement.enhance(model, recording, noise=noise, limit=limit, use=use, alpha=alpha)
+    if plot_delay and not (stereo and microphones.differing_channels(recording.sound)):
+        raise InputError(f"{source}: --plot-delay needs two channels that differ, and cannot go with --no-stereo")
+    enhanced = enhancement.enhance(model, recording, noise=noise, limit=limit, use=use, alpha=alpha, stereo=stereo)
     enhanced.save(output)
     if removed:
         enhanced.save(removed, removed=True)
+    if plot_delay:
+        from pyroav import plots
+
+        plots.save_figure(plots.delays(enhanced.stereo), plot_delay)
 
 
 def detect(

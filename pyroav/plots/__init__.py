@@ -3,6 +3,7 @@
 from pyroav.plots.experiments import evaluation
 from pyroav.plots.figures import save_figure
 from pyroav.plots.fits import bound
+from pyroav.plots.microphones import delays
 from pyroav.plots.parameters import lip_basis, state_ellipses, states, transitions
 from pyroav.plots.predictions import prediction
 from pyroav.plots.recordings import spectrograms, track
@@ -12,6 +13,7 @@ from pyroav.plots.vowels import vowels
 
 __all__ = [
     "bound",
+    "delays",
     "evaluation",
     "lip_basis",
     "prediction",

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 import torch
 from jaxtyping import Float
@@ -26,6 +27,7 @@ from pyroav.media.output import PathLike
 from pyroav.parts import Coupled, Posterior
 from pyroav.parts.coupled import seeded
 from pyroav.tasks.listening import hear, listen, separate, stream_weights
+from pyroav.tasks.microphones import Stereo, use_microphones
 from pyroav.tasks.recordings import Source
 
 
@@ -43,21 +45,24 @@ class Enhanced:
     Attributes:
         posterior: what the adapted model believed; its `model` holds the estimated gain and noise. The default
             enhancer's covers only the minute that it learned from, and is None with neither a model nor lips.
+        stereo: what a second microphone adds to that gain; None unless two channels differ.
     """
 
     recording: Recording
     gain: Float[Tensor, "frames bins"]
     posterior: Posterior | None
+    stereo: Stereo | None = None
 
     @cached_property
     def sound(self) -> Sound:
         """The voice, with the input's rate, channels and length, and no lag."""
-        return self.recording.filtered(self.gain)
+        filtered = self.recording.filtered(self.gain)
+        return self.stereo.applied(filtered) if self.stereo else filtered
 
     @property
     def removed(self) -> Sound:
         """What was taken out: adding it to `sound` gives the input."""
-        return self.recording.filtered(1 - self.gain)
+        return Sound(cast(Sound, self.recording.sound).samples - self.sound.samples, self.sound.rate)
 
     def save(self, path: PathLike, removed: bool = False) -> None:
         """Write the voice, or what was removed: as sound, or under a video extension with the picture untouched."""
@@ -87,6 +92,7 @@ def enhance(
     alpha: float | None = None,
     weights: Mapping[str, float] | None = None,
     recipe: Recipe | None = None,
+    stereo: bool = True,
     progress: bool = True,
 ) -> Enhanced:
     """Recover a talker's voice from a noisy recording. The model is left as it was.
@@ -99,6 +105,7 @@ def enhance(
         alpha: the paper's balance, from 0 (video alone) through 0.5 (both at full weight) to 1 (audio alone).
         weights: the factor on each named stream's log likelihood, in place of its default.
         recipe: how hard the default enhancer works.
+        stereo: whether to use the differences between two channels, if there are any.
     """
     if limit is not None and not limit >= 0:
         raise InputError(f"the attenuation limit is 0 dB or more, not {limit}")
@@ -109,4 +116,5 @@ def enhance(
         gain, posterior = found.gain, found.first.posterior
     else:
         gain = speech_gain(posterior := listen(model, heard, noise, chosen))
-    return Enhanced(heard, gain if limit is None else gain.clamp_min(10 ** (-limit / 20)), posterior)
+    floor = 0.0 if limit is None else 10 ** (-limit / 20)
+    return Enhanced(heard, gain.clamp_min(floor), posterior, use_microphones(heard, gain, floor) if stereo else None)

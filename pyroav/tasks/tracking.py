@@ -7,25 +7,31 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
+from pyroav.enhancer.recipe import Recipe
 from pyroav.errors import InputError
 from pyroav.media import Recording
 from pyroav.media.output import PathLike
 from pyroav.parts import Coupled, Lips
 from pyroav.parts.coupled import seeded
+from pyroav.tasks.enhancement import enhance
+from pyroav.tasks.microphones import differing_channels
 from pyroav.tasks.recordings import Source, read, require_fitted, require_lips
 from pyroav.tasks.tables import save_columns
 
 
 @dataclass(eq=False)
 class Track:
-    """The centre of the mouth on each frame, as (x, y) in the picture's pixels; NaN where it is not seen."""
+    """The centre of the mouth on each frame, as (x, y) in the picture's pixels; NaN where it is not seen.
+
+    With two microphones, x goes on from the sound while the face is hidden.
+    """
 
     recording: Recording
     position: Float[np.ndarray, "frames 2"]
     deviation: Float[np.ndarray, "frames 2"]
 
     def save(self, path: PathLike) -> None:
-        """Write the columns time, x, y, x_sd and y_sd, with empty cells where the mouth is not seen."""
+        """Write the columns time, x, y, x_sd and y_sd, with empty cells where the position is not known."""
         columns = dict(zip(("x", "y", "x_sd", "y_sd"), (*self.position.T, *self.deviation.T), strict=True))
         save_columns(path, {"time": self.recording.times} | columns, self.recording)
 
@@ -44,4 +50,9 @@ def track(model: Coupled, recording: Source) -> Track:
     corner, size = np.split(cast(np.ndarray, seen.boxes), 2, axis=1)
     pixel = np.where(seen.lips_visible.numpy()[:, None], size / seen.front_end.mouth_size[::-1], np.nan)
     # A shift is a whole number of crop pixels, so rounding adds the variance of a uniform pixel.
-    return Track(seen, corner + size / 2 + shift * pixel, np.sqrt(spread**2 + 1 / 12) * pixel)
+    found = Track(seen, corner + size / 2 + shift * pixel, np.sqrt(spread**2 + 1 / 12) * pixel)
+    if (hidden := ~seen.lips_visible.numpy()).any() and differing_channels(seen.sound):
+        listener = model if "audio" in model.streams else None
+        if stereo := enhance(listener, seen, recipe=Recipe(rounds=0), progress=False).stereo:
+            found.position[hidden, 0], found.deviation[hidden, 0] = (series[hidden] for series in stereo.position())
+    return found

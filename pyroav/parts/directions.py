@@ -1,0 +1,82 @@
+"""Which source each bin of a stereo spectrum comes from: the stage that prepares `Microphones` and its powers.
+
+A single microphone's guess at the powers is often far out, and Gaussian EM would believe it. Here a bin is judged by
+its direction alone, under the angular Gaussian of each source's covariance (Tyler, 1987), which ignores its level.
+"""
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from pyroav.distributions import power
+from pyroav.parts.microphones import SOURCES, Bins, Microphones, Observed, Spectrum
+
+Path = Int[Tensor, " frames"]
+
+_TINY = 1e-6
+_QUIET = 0.05  # of a bin's mean power; under it there is mostly hiss, which has no direction
+_DOUBT = 0.03  # the least chance, while learning, that one microphone gave a bin to the wrong source
+_OWN_SAY, _NEIGHBOURS_SAY, _MOST_SAY = 0.35, 0.7, 4.0
+_MOST_MOVE = 6.0  # in log odds, so that what one microphone is sure of stays
+
+
+class Directions:
+    """Spectra scaled to unit power in every bin, and the share of each that one microphone gives to the speech."""
+
+    def __init__(self, mixture: Spectrum, speech: Spectrum) -> None:
+        """Both are [2, frames, bins]; `speech` is the single-microphone estimate."""
+        level = power(mixture).mean(0) + _TINY**2
+        self.scale = level.sqrt()
+        self.first, self.second = mixture / self.scale
+        kept, removed = (power(part).mean(0).sqrt() for part in (speech, mixture - speech))
+        self.share = (kept / (kept + removed + _TINY**2)).clamp(_TINY, 1 - _TINY)
+        # Each source is learned from audible bins, and mostly from the frames that it has to itself.
+        audible = level / (level + _QUIET * level.mean(0))
+        talking = self.talking(self.share)
+        self.trust = audible * (talking / talking.max()) ** 3, audible * ((1 - talking) / (1 - talking).max()) ** 10
+
+    def talking(self, share: Bins) -> Float[Tensor, "frames 1"]:
+        """The talker's share of each frame's sound."""
+        return (share * self.scale).sum(1, keepdim=True) / self.scale.sum(1, keepdim=True)
+
+    def observed(self, share: Bins) -> Observed:
+        return Microphones.join(self.first, self.second, share, 1 - share)
+
+    def start(self, microphones: Microphones, path: Path | None = None) -> None:
+        """Learn from the single microphone's shares. Without a delay for each frame, the speech stays broad."""
+        turn = torch.ones(1) if path is None else microphones.turns[path]
+        self._fit(microphones, turn, (self.share**2, (1 - self.share) ** 4))
+        if path is None:
+            microphones.speech_gain, microphones.speech_spread = torch.tensor([1.0, 0.0]), 0.2
+
+    def learn(self, microphones: Microphones, path: Path, passes: int) -> None:
+        """Alternate between giving the bins to the sources and fitting each source's covariance to its own."""
+        turn, prior = microphones.turns[path], self.share.clamp(_DOUBT, 1 - _DOUBT).logit()
+        for _ in range(passes):
+            speech, noise, odds = self._distances(microphones, turn)
+            owned = torch.sigmoid(prior + odds)
+            self._fit(microphones, turn, (owned / speech, (1 - owned) / noise))
+
+    def refined_share(self, microphones: Microphones, path: Path) -> Bins:
+        """The share, moved by the direction of each bin and its neighbours. Equal covariances leave it as it was."""
+        odds = self._distances(microphones, microphones.turns[path])[2]
+        around = torch.nn.functional.avg_pool2d(odds.clamp(-_MOST_SAY, _MOST_SAY)[None], 3, 1, 1)[0]
+        moved = (_OWN_SAY * odds + _NEIGHBOURS_SAY * around).clamp(-_MOST_MOVE, _MOST_MOVE)
+        return torch.sigmoid(self.share.logit() + moved).clamp(_TINY, 1 - _TINY)
+
+    def _distances(self, microphones: Microphones, turn: Spectrum) -> tuple[Bins, Bins, Bins]:
+        """Each bin's squared Mahalanobis length under the speech and the noise, and its log odds of being speech."""
+        near, spreads = power(self.first) + _TINY, (microphones.speech_spread, microphones.noise_spread)
+        gains = microphones.gain("speech") * turn, microphones.gain("noise")
+        speech, noise = (near + power(self.second - g * self.first) / s for g, s in zip(gains, spreads, strict=True))
+        return speech, noise, 2 * (noise / speech).log() + (spreads[1] / spreads[0]).log()
+
+    def _fit(self, microphones: Microphones, turn: Spectrum, weights: tuple[Bins, Bins]) -> None:
+        near, cross, far = power(self.first) + _TINY, self.second * self.first.conj(), power(self.second)
+        moments = cross.new_zeros(len(SOURCES), 3, cross.shape[1])
+        for index, aligned in enumerate((cross * turn.conj(), cross)):
+            weight = weights[index] * self.trust[index]
+            weight = weight / (weight.amax(0) + _TINY**5) + _TINY**2
+            for row, moment in enumerate((near, aligned, far)):
+                moments[index, row] = (weight * moment).sum(0)
+        microphones.update({"moments": moments, "counts": moments[:, 0].real})

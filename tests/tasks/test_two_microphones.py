@@ -1,0 +1,134 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import soxr
+import torch
+from matplotlib.figure import Figure
+
+import pyroav as pav
+from pyroav.tasks import microphones
+
+RATE = 16_000
+
+
+def delayed(samples, delay):
+    """Late by a number of samples, which may be a fraction and may change."""
+    fine = soxr.resample(samples, RATE, 16 * RATE)
+    return np.interp(16 * (np.arange(len(samples)) - delay), np.arange(len(fine)), fine)
+
+
+def si_sdr(estimate, truth):
+    target = truth * (estimate * truth).sum(-1, keepdims=True) / (truth**2).sum(-1, keepdims=True)
+    return 10 * np.log10((target**2).sum(-1) / ((estimate - target) ** 2).sum(-1))
+
+
+def walk(seconds):
+    return 2.5 * np.sin(seconds)
+
+
+@pytest.fixture(scope="module")
+def room(scene):
+    """The talker, who walks, at two microphones; and a recording with a rival, whose lip box moves 30 px a sample."""
+    rival = 2 * scene.noisy.waveform - scene.clean
+    talker = np.stack([scene.clean, 0.8 * delayed(scene.clean, walk(np.arange(len(rival)) / RATE))]) / 2
+    mouths = scene.noisy.mouths
+    boxes = mouths.boxes + np.outer(30 * walk(mouths.times), [1, 0, 0, 0])
+    sound = pav.Sound(talker + np.stack([rival, delayed(rival, -6)]) / 2, RATE)
+    return talker, scene.noisy.with_sound(sound).with_mouths(replace(mouths, boxes=boxes))
+
+
+def with_samples(recording, samples, rate=RATE):
+    return recording.with_sound(pav.Sound(np.asarray(samples), rate))
+
+
+def improvement(enhanced, truth):
+    return si_sdr(enhanced.sound.samples, truth) - si_sdr(replace(enhanced, stereo=None).sound.samples, truth)
+
+
+@pytest.mark.parametrize("rate", [16_000, 44_100, 48_000])
+def test_a_second_microphone_removes_a_rival_at_any_rate(scene, room, rate):
+    talker, mixture = (soxr.resample(samples.T, RATE, rate).T[:, :-7] for samples in (room[0], room[1].sound.samples))
+    enhanced = pav.enhance(scene.model, with_samples(room[1], mixture, rate))
+    assert (enhanced.sound.rate, enhanced.sound.samples.shape) == (rate, mixture.shape)
+    assert improvement(enhanced, talker).min() > 5
+    np.testing.assert_allclose(enhanced.sound.samples + enhanced.removed.samples, mixture, atol=1e-6)
+
+
+def test_the_delay_and_its_calibration_are_found_and_drawn(scene, room):
+    found = pav.enhance(scene.model, room[1]).stereo
+    assert np.median(np.abs(found.delay_ms[0] * 16 - walk(found.times))) < 0.3
+    assert found.calibration[0] == pytest.approx(30 * 16, rel=0.15)
+    over_time, against = pav.plots.delays(found, Figure().subplots(1, 2))
+    np.testing.assert_array_equal(over_time.lines[0].get_ydata(), found.delay_ms[0])
+    np.testing.assert_array_equal(against.lines[0].get_xdata(), found.seen)
+
+
+@pytest.mark.parametrize("factor", [1, 0, 0.3, -1])
+def test_a_copy_of_a_channel_gives_the_mono_result(scene, factor):
+    one = scene.noisy.waveform
+    enhanced = pav.enhance(scene.model, with_samples(scene.noisy, [one, factor * one]))
+    assert enhanced.stereo is None
+    assert si_sdr(enhanced.sound.samples[0], pav.enhance(scene.model, scene.noisy).sound.samples[0]) > 50
+
+
+def test_a_rival_in_the_talker_s_direction_costs_nothing(scene):
+    mixture, talker = (np.stack([one, delayed(one, 1.3)]) for one in (scene.noisy.waveform, scene.clean))
+    assert improvement(pav.enhance(scene.model, with_samples(scene.noisy, mixture)), talker).min() > -0.1
+
+
+def test_clean_stereo_speech_passes_through(scene, room):
+    enhanced = pav.enhance(None, with_samples(room[1], room[0]), recipe=pav.Recipe(rounds=0), use="audio")
+    assert enhanced.stereo
+    assert si_sdr(enhanced.sound.samples, room[0]).min() > 25
+
+
+def test_the_limit_holds(scene, room):
+    mixture = room[1].sound.samples
+    np.testing.assert_allclose(pav.enhance(scene.model, room[1], limit=0).sound.samples, mixture, atol=1e-5)
+    limited = pav.enhance(scene.model, room[1], limit=6).sound.samples
+    before, after = (np.square(samples).reshape(2, -1, 4000).sum(-1) for samples in (mixture, limited))
+    assert -6.3 < 10 * np.log10(after / before).min() < -5
+
+
+def test_an_inverted_distant_channel_is_used_and_further_ones_get_the_mono_gain(scene, room):
+    def rewired(pair):
+        return np.stack([0 * pair[0], pair[0], 0.5 * pair[0], -0.3 * np.roll(pair[1], 40)])
+
+    enhanced = pav.enhance(scene.model, with_samples(room[1], rewired(room[1].sound.samples)))
+    mono = replace(enhanced, stereo=None).sound.samples
+    assert enhanced.stereo.channels == [1, 3]
+    np.testing.assert_array_equal(enhanced.sound.samples[::2], mono[::2])
+    truth = rewired(room[0])[1::2]
+    assert (si_sdr(enhanced.sound.samples[1::2], truth) - si_sdr(mono[1::2], truth)).min() > 5
+
+
+@pytest.mark.parametrize("value", [0.0, 1.0])
+def test_blocks_join_without_a_seam_across_digital_silence(room, monkeypatch, value):
+    monkeypatch.setattr(microphones, "_BLOCK_STEPS", 40)
+    mixture = room[1].sound.samples * (np.arange(room[0].shape[1]) > 2 * RATE)
+    found = microphones.use_microphones(with_samples(room[1], mixture), torch.full((room[1].frames, 513), value))
+    assert np.abs(found.change).max() < 1e-3
+
+
+def test_the_track_goes_on_from_sound_while_the_face_is_hidden(scene, room):
+    mouths = room[1].mouths
+    covered = room[1].with_mouths(replace(mouths, found=np.abs(mouths.times - 3.3) > 0.8))
+    hidden, truth = ~covered.lips_visible.numpy(), pav.track(scene.model, room[1]).position[:, 0]
+    found = pav.track(scene.model, covered)
+    assert np.abs(found.position[hidden, 0] - truth[hidden]).mean() < 0.1 * np.ptp(truth[hidden])
+    assert np.isnan(found.position[hidden, 1]).all()
+    assert np.isnan(pav.track(scene.model, covered.with_sound(scene.noisy.sound)).position[hidden]).all()
+
+
+def test_the_command_uses_both_channels_and_draws_the_delay(scene, room, tmp_path):
+    from pyroav.cli.listening import enhance
+
+    scene.said.save(source := tmp_path / "stereo.mkv", room[1].sound)
+    models, out, plot = [scene.folder / "paper.safetensors"], tmp_path / "out.wav", tmp_path / "delay.png"
+    with pytest.raises(pav.InputError, match="two channels that differ"):
+        enhance(scene.folder / "noisy.mkv", out, models, plot_delay=plot)
+    assert not out.exists()
+    enhance(source, out, models, plot_delay=plot)
+    assert si_sdr(pav.load(out).sound.samples, room[0]).min() > 8
+    assert plot.stat().st_size > 10_000
