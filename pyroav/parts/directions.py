@@ -4,6 +4,9 @@ A single microphone's guess at the powers is often far out, and Gaussian EM woul
 its direction alone, under the angular Gaussian of each source's covariance (Tyler, 1987), which ignores its level.
 """
 
+import math
+
+import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
@@ -18,6 +21,10 @@ _QUIET = 0.05  # of a bin's mean power; under it there is mostly hiss, which has
 _DOUBT = 0.03  # the least chance, while learning, that one microphone gave a bin to the wrong source
 _OWN_SAY, _NEIGHBOURS_SAY, _MOST_SAY = 0.35, 0.7, 4.0
 _MOST_MOVE = 6.0  # in log odds, so that what one microphone is sure of stays
+# Direction is not used at the first of each pair, and fully at the second.
+_APART = (0.08, 0.2)  # squared distance between the sources' gains, over their spreads
+_NOISE_DB = (-20, -14)
+_ENOUGH_FRAMES = (50, 100)
 
 
 class Directions:
@@ -42,8 +49,16 @@ class Directions:
     def observed(self, share: Bins) -> Observed:
         return Microphones.join(self.first, self.second, share, 1 - share)
 
+    def delay_evidence(self, microphones: Microphones, share: Bins, diffuse: bool) -> Float[Tensor, "frames delays"]:
+        """Each frame's weighted evidence, as far as the talker fills it. `diffuse` takes the noise's direction away."""
+        anywhere = {"noise_gain": 0 * microphones.noise_gain, "noise_spread": torch.ones(microphones.bins)}
+        with microphones.substitute(anywhere if diffuse else {}):
+            evidence = microphones.evidence(self.observed(share.clamp_max(0.9)))
+        talking = self.talking(share)
+        return microphones.weight * (talking / talking.max().clamp_min(0.5)) ** 3 * evidence
+
     def start(self, microphones: Microphones, path: Path | None = None) -> None:
-        """Learn from the single microphone's shares. Without a delay for each frame, the speech stays broad."""
+        """Fit the covariances to the single microphone's shares. Without a path of delays, the speech stays broad."""
         turn = torch.ones(1) if path is None else microphones.turns[path]
         self._fit(microphones, turn, (self.share**2, (1 - self.share) ** 4))
         if path is None:
@@ -63,6 +78,19 @@ class Directions:
         around = torch.nn.functional.avg_pool2d(odds.clamp(-_MOST_SAY, _MOST_SAY)[None], 3, 1, 1)[0]
         moved = (_OWN_SAY * odds + _NEIGHBOURS_SAY * around).clamp(-_MOST_MOVE, _MOST_MOVE)
         return torch.sigmoid(self.share.logit() + moved).clamp(_TINY, 1 - _TINY)
+
+    def worth(self, microphones: Microphones, path: Path) -> float:
+        """From 0 to 1, how far direction can be relied on: not if the sources share one, or the speech is clean.
+
+        The two covariances would then only divide one voice from its own echo. A few frames cannot fix them at all.
+        """
+        voiced = slice(microphones.bins // 100, microphones.bins // 6)
+        turn = microphones.turns[path[self.talking(self.share)[:, 0].topk(1 + len(path) // 3).indices], voiced]
+        apart = power(microphones.gain("speech")[voiced] * turn - microphones.gain("noise")[voiced])
+        apart = (apart / (microphones.speech_spread + microphones.noise_spread)[voiced]).median()
+        kept, removed = ((part * self.scale).square().sum() + _TINY**2 for part in (self.share, 1 - self.share))
+        conditions = (apart, _APART), (10 * (removed / kept).log10(), _NOISE_DB), (len(path), _ENOUGH_FRAMES)
+        return math.prod(float(np.interp(float(value), ramp, (0, 1))) for value, ramp in conditions)
 
     def _distances(self, microphones: Microphones, turn: Spectrum) -> tuple[Bins, Bins, Bins]:
         """Each bin's squared Mahalanobis length under the speech and the noise, and its log odds of being speech."""

@@ -25,10 +25,11 @@ def delays(found: Stereo | None, axes: ManyAxes | None = None) -> np.ndarray:
     over_time.set_title(plain(Path(found.recording.name).name), loc="left")
     over_time.legend(loc="upper right", ncols=2)
     over_time.margins(y=0.2)
-    against.plot(seen, mean, ".", color=GREY, markersize=3)
+    against.plot(seen, found.heard_ms, ".", color=GREY, markersize=3, label="By sound alone")
     against.set(xlabel="Mouth's horizontal position (pixels)")
     if line := found.calibration:
         ends = np.array([np.nanmin(seen), np.nanmax(seen)])
-        against.plot(ends, (ends - line[1]) / line[0], color=COLOURS[1])
-    against.set_title(f"{line[0]:.0f} pixels per ms" if line else "Too little movement seen to calibrate", loc="left")
+        against.plot(ends, (ends - line[1]) / line[0], color=COLOURS[1], label="Calibration")
+    against.legend()
+    against.set_title(f"{line[0]:.0f} pixels per ms" if line else "No calibration found", loc="left")
     return panels

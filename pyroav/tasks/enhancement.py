@@ -44,7 +44,7 @@ class Enhanced:
 
     Attributes:
         posterior: what the adapted model believed; its `model` holds the estimated gain and noise. The default
-            enhancer's covers only the minute that it learned from, and is None with neither a model nor lips.
+            enhancer's covers only the 90 s that it learned from, and is None with neither a model nor lips.
         stereo: what a second microphone adds to that gain; None unless two channels differ.
     """
 

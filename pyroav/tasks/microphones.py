@@ -39,6 +39,7 @@ class Stereo:
         channels: the two that were used, counted from 0.
         change: what they add to the single-microphone result on those channels, at the front end's rate.
         belief: the posterior of the delay.
+        evidence: what the sound alone says of it.
         model: its `mouth` holds the calibration, and its `microphones` the last minute's covariances.
     """
 
@@ -46,6 +47,7 @@ class Stereo:
     channels: list[int]
     change: Pair
     belief: Evidence
+    evidence: Evidence
     model: Coupled
 
     @property
@@ -65,6 +67,13 @@ class Stereo:
         return mean, np.sqrt((belief * (self.delays_ms - mean[:, None]) ** 2).sum(1))
 
     @property
+    def heard_ms(self) -> Series:
+        """The delay by the sound alone; NaN in the half of the steps that say least about it."""
+        mean = self.model.state.posterior(self.evidence, [len(self.evidence)]).probs.numpy() @ self.delays_ms
+        say = np.ptp(self.evidence.numpy(), axis=1)
+        return np.where(say >= np.median(say), mean, np.nan)
+
+    @property
     def seen(self) -> Series:
         """The mouth's horizontal position in the picture; NaN where it is hidden."""
         return _seen(self.recording, len(self.belief)).numpy()
@@ -72,10 +81,9 @@ class Stereo:
     @property
     def calibration(self) -> tuple[float, float] | None:
         """Pixels per millisecond, and the position at no delay. None unless delay explains most of the movement."""
-        seen, mouth = self.seen[~np.isnan(self.seen)], self.model.mouth
-        if not len(seen) or mouth.variance > seen.var() / 2:
+        if not _calibrated(self.model, torch.from_numpy(self.seen)):
             return None
-        slope, intercept = np.polyfit(self.delays_ms, mouth.places.detach().numpy(), 1)
+        slope, intercept = np.polyfit(self.delays_ms, self.model.mouth.places.detach().numpy(), 1)
         return float(slope), float(intercept)
 
     def position(self) -> tuple[Float[np.ndarray, " frames"], Float[np.ndarray, " frames"]]:
@@ -120,37 +128,38 @@ def use_microphones(recording: Recording, gain: Float[Tensor, "frames bins"], fl
     microphones = Microphones(window // 2 + 1, centre=centre, weight=_SOUND_WEIGHT)
     model = Coupled(Delay(_DELAYS), microphones=microphones, mouth=Bearing(_PICTURE_WEIGHT))
     steps = len(seen := _seen(recording, 1 + math.ceil((mixture.shape[1] - 1) / hop)))
-    voice, evidence = np.zeros_like(mixture), torch.zeros(steps, _DELAYS)
+    limited = apply_gain(mixture, front_end.sample_rate, gain.clamp_min(floor), front_end) if floor else speech
+    change, evidence = np.zeros_like(mixture), torch.zeros(steps, _DELAYS)
     for begin, end in pairwise(np.linspace(0, steps, 1 + math.ceil(steps / _BLOCK_STEPS)).astype(int)):
         low, high = max(begin - _OVERLAP_STEPS, 0), min(end + _OVERLAP_STEPS, steps)
         span = slice(low * hop, (high - 1) * hop + 1)
         spectra = [stft(samples[:, span] / level, window, hop) for samples in (mixture, speech)]
-        estimate, heard = _separate(model, Directions(*spectra), seen[low:high])
+        estimate, worth, heard = _separate(model, Directions(*spectra), seen[low:high])
         evidence[begin:end] = heard[begin - low : end - low]
         at = np.arange(span.start, min(span.stop, mixture.shape[1])) / hop
         entered = [np.clip((at - edge) / _OVERLAP_STEPS + 0.5, 0, 1) for edge in (begin, end)]
         fade = (entered[0] if begin else 1) - (entered[1] if end < steps else 0)
-        voice[:, span] += istft(_limited(estimate, spectra[0], floor), window, hop, len(at)).numpy() * level * fade
-    if floor:
-        speech = apply_gain(mixture, front_end.sample_rate, gain.clamp_min(floor), front_end)
-    return Stereo(recording, channels, voice - speech, _follow(model, evidence, seen), model)
+        voice = istft(_limited(estimate, spectra[0], floor), window, hop, len(at)).numpy() * level
+        change[:, span] += worth * fade * (voice - limited[:, span])
+    return Stereo(recording, channels, change, _follow(model, evidence, seen), evidence, model)
 
 
-def _separate(model: Coupled, directions: Directions, seen: Tensor) -> tuple[Complex[Tensor, "2 steps bins"], Evidence]:
-    """The talker at both microphones, and the sound's evidence about the delay."""
+def _separate(
+    model: Coupled, directions: Directions, seen: Float[Tensor, " steps"]
+) -> tuple[Complex[Tensor, "2 steps bins"], float, Evidence]:
+    """The talker at both microphones, how far to rely on that, and the sound's evidence about the delay."""
     microphones, share = cast(Microphones, model.microphones), directions.share
     directions.start(microphones)
-    for turn in range(2):
-        # A frame counts as far as the talker fills it: in a pause, the noise would draw the delay about.
-        weights = microphones.weight * directions.talking(share) ** 3
-        evidence = weights * microphones.evidence(directions.observed(share.clamp_max(0.9)))
+    # The noise's direction first keeps the delay off a rival. Once the shares do that, it would only let it stray.
+    for refined in (False, True):
+        evidence = directions.delay_evidence(microphones, share, diffuse=refined)
         path = _follow(model, evidence, seen).argmax(1)
-        if not turn:
+        if not refined:
             directions.start(microphones, path)
         directions.learn(microphones, path, passes=2)
         share = directions.refined_share(microphones, path)
-    likeliest = torch.nn.functional.one_hot(path, _DELAYS).float()
-    return microphones.estimate(directions.observed(share), likeliest).transpose(0, 1) * directions.scale, evidence
+    estimate = microphones.estimate(directions.observed(share), torch.eye(_DELAYS)[path])
+    return estimate.transpose(0, 1) * directions.scale, directions.worth(microphones, path), evidence
 
 
 def _follow(model: Coupled, heard: Evidence, seen: Float[Tensor, " steps"]) -> Evidence:
@@ -162,8 +171,15 @@ def _follow(model: Coupled, heard: Evidence, seen: Float[Tensor, " steps"]) -> E
     posterior.believe("state", heard)
     for _ in range(_CALIBRATION_PASSES):
         em.update(model, em.statistics(posterior))
+        if not _calibrated(model, seen):  # a line that the sound does not bear out would drag the delay to fit itself
+            break
         posterior.believe("state", heard + posterior.total_evidence("state"))
     return posterior.probs["state"]
+
+
+def _calibrated(model: Coupled, seen: Float[Tensor, " steps"]) -> bool:
+    visible = seen[~seen.isnan()]
+    return len(visible) > 1 and bool(model.mouth.variance < visible.var() / 2)
 
 
 def _seen(recording: Recording, steps: int) -> Float[Tensor, " steps"]:

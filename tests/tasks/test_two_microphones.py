@@ -103,12 +103,27 @@ def test_an_inverted_distant_channel_is_used_and_further_ones_get_the_mono_gain(
     assert (si_sdr(enhanced.sound.samples[1::2], truth) - si_sdr(mono[1::2], truth)).min() > 5
 
 
-@pytest.mark.parametrize("value", [0.0, 1.0])
-def test_blocks_join_without_a_seam_across_digital_silence(room, monkeypatch, value):
+def test_digital_silence_stays_silent(scene, room, monkeypatch):
     monkeypatch.setattr(microphones, "_BLOCK_STEPS", 40)
-    mixture = room[1].sound.samples * (np.arange(room[0].shape[1]) > 2 * RATE)
-    found = microphones.use_microphones(with_samples(room[1], mixture), torch.full((room[1].frames, 513), value))
-    assert np.abs(found.change).max() < 1e-3
+    mixture = room[1].sound.samples * (np.arange(room[0].shape[1]) > 2.2 * RATE)
+    assert not pav.enhance(scene.model, with_samples(room[1], mixture)).sound.samples[:, : 2 * RATE].any()
+
+
+def test_blocks_join_without_a_seam(room, monkeypatch):
+    def keep_everything(model, directions, seen):
+        return torch.stack([directions.first, directions.second]) * directions.scale, 1, torch.zeros(len(seen), 97)
+
+    monkeypatch.setattr(microphones, "_BLOCK_STEPS", 40)
+    monkeypatch.setattr(microphones, "_separate", keep_everything)
+    found = microphones.use_microphones(room[1], torch.zeros(room[1].frames, 513))
+    np.testing.assert_allclose(found.change, room[1].sound.samples, atol=1e-5)
+
+
+def test_a_picture_that_moves_without_the_sound_gives_no_calibration(scene, room):
+    mixture = [scene.noisy.waveform, delayed(scene.noisy.waveform, 1.3)]
+    found = pav.enhance(scene.model, with_samples(room[1], mixture)).stereo
+    assert found.calibration is None
+    assert np.abs(found.delay_ms[0] * 16 - 1.3).max() < 0.4
 
 
 def test_the_track_goes_on_from_sound_while_the_face_is_hidden(scene, room):
