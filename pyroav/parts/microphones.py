@@ -163,7 +163,8 @@ class Microphones(Stream):
         for pairs in belief.nonzero().split(_FRAMES_PER_CHUNK):
             frames, state = pairs.T
             observed, weights = summary[frames], belief[frames, state, None]
-            parts = zip(self.sources(observed, state), self.split(observed)[2:], (self.turns[state], 1), strict=True)
+            turns = self.turns[state], weights.new_ones(())
+            parts = zip(self.sources(observed, state), self.split(observed)[2:], turns, strict=True)
             for index, (source, prior, turn) in enumerate(parts):
                 near = power(source.first) + source.first_variance
                 tied = source.rest * source.first.conj() + source.covariance

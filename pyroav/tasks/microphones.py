@@ -124,7 +124,7 @@ def use_microphones(recording: Recording, gain: Float[Tensor, "frames bins"], fl
     speech = apply_gain(mixture, front_end.sample_rate, gain, front_end)
     centre, polarity = _usual_delay(speech, front_end)
     # At equal level and polarity, the same start and floors suit every pair of microphones.
-    level = (mixture.std(1, keepdims=True) + 1e-12) * np.float32([[1], [polarity]])
+    level = (mixture.std(1, keepdims=True) + 1e-12) * np.array([[1], [polarity]], np.float32)
     microphones = Microphones(window // 2 + 1, centre=centre, weight=_SOUND_WEIGHT)
     model = Coupled(Delay(_DELAYS), microphones=microphones, mouth=Bearing(_PICTURE_WEIGHT))
     steps = len(seen := _seen(recording, 1 + math.ceil((mixture.shape[1] - 1) / hop)))
