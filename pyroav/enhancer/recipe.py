@@ -19,7 +19,7 @@ class Recipe:
     noise_states: int = 32
     adaptation_passes: int = 3
     rounds: int = 3
-    steps: int = 120
+    steps: int = 140
     weights: Mapping[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -51,13 +51,14 @@ def _tilts() -> Float[Tensor, "knots bins"]:
     return Triangles.at(np.r_[RUMBLE_BINS, np.geomspace(12, 512, 6)]).spread
 
 
-def _colouring(tilt: float, level: float) -> Float[Tensor, "batch 1 bins"]:
+def _colouring(tilt: float, level: float, chance: torch.Generator) -> Float[Tensor, "batch 1 bins"]:
     """A random smooth filter and gain for each example, as another microphone would give."""
-    return torch.exp(tilt * torch.randn(BATCH, 1, len(_tilts())) @ _tilts() + level * torch.randn(BATCH, 1, 1))
+    knots = torch.randn(BATCH, 1, 1 + len(_tilts()), generator=chance)
+    return torch.exp(tilt * knots[..., 1:] @ _tilts() + level * knots[..., :1])
 
 
-def _stretch(frames: int, *batch: int) -> Int[Tensor, "*batch crop"]:
-    return (torch.randint(frames, (*batch, 1)) + torch.arange(_CROP_FRAMES)) % frames
+def _stretch(frames: int, chance: torch.Generator, *batch: int) -> Int[Tensor, "*batch crop"]:
+    return (torch.randint(frames, (*batch, 1), generator=chance) + torch.arange(_CROP_FRAMES)) % frames
 
 
 def _orthogonal(gradient: Tensor) -> Tensor:
@@ -73,32 +74,33 @@ def _orthogonal(gradient: Tensor) -> Tensor:
     return torch.from_numpy(matrix).view(gradient.shape) * max(1, matrix.shape[0] / matrix.shape[1]) ** 0.5
 
 
-def _loss(refiner: Refiner, voices: Sequence[Voice], noise: Spectrum) -> Tensor:
+def _loss(refiner: Refiner, voices: Sequence[Voice], noise: Spectrum, chance: torch.Generator) -> Tensor:
     """The compressed squared error of the gain times the mixture, less what does not depend on the gain."""
-    stretches = [_stretch(len(voice.cues)) for voice in voices]
-    speech = torch.stack([voice.spectrum[at] for voice, at in zip(voices, stretches, strict=True)]) * _colouring(
-        0.3, 0.2
-    )
-    cues = torch.stack([voice.cues[at] for voice, at in zip(voices, stretches, strict=True)])
-    mixed = speech + noise[_stretch(len(noise), BATCH)] * _colouring(0.2, 0.2)
+    examples = [(voice, _stretch(len(voice.cues), chance)) for voice in voices]
+    speech = torch.stack([voice.spectrum[at] for voice, at in examples]) * _colouring(0.3, 0.2, chance)
+    cues = torch.stack([voice.cues[at] for voice, at in examples])
+    mixed = speech + noise[_stretch(len(noise), chance, BATCH)] * _colouring(0.2, 0.2, chance)
     bands, shared, width = band_power(mixed), (speech * mixed.conj()).real @ fine().pool, fine().width
-    gain = refiner(bands, cues * (torch.rand(BATCH, 1, 1) > _LIPS_HIDDEN))
+    gain = refiner(bands, cues * (torch.rand(BATCH, 1, 1, generator=chance) > _LIPS_HIDDEN))
     return ((gain**2 * bands - 2 * gain * shared) * width * (bands * width + 0.02) ** -_LOSS_COMPRESSION).mean()
 
 
 @torch.enable_grad()
-def train(refiner: Refiner, voices: Sequence[Voice], noise: Spectrum, steps: int, span: tuple[float, float]) -> None:
+def train(
+    refiner: Refiner, voices: Sequence[Voice], noise: Spectrum, steps: int, span: tuple[float, float], seed: int
+) -> None:
     """Take steps in which each of the `BATCH` examples draws on its own voice.
 
     Args:
         span: where these steps begin and end in the whole training, from 0 to 1, which sets their size.
     """
+    chance = torch.Generator().manual_seed(seed)  # its own, because refiners train side by side
     kernels = {stored: torch.zeros_like(stored) for name, stored in refiner.named_parameters() if "weight" in name}
     adam = torch.optim.Adam([p for p in refiner.parameters() if p not in kernels], betas=(0.9, 0.98), fused=True)
     for step, done in enumerate(np.linspace(*span, steps, endpoint=False).tolist(), 1):
         rate = adam.param_groups[0]["lr"] = _LEARNING_RATE * min(step / _WARM_UP_STEPS, 1, 1.5 * (1 - done))
         refiner.zero_grad()
-        _loss(refiner, voices, noise).backward()
+        _loss(refiner, voices, noise, chance).backward()
         adam.step()
         with torch.no_grad():
             for kernel, momentum in kernels.items():

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Complex, Float, Int
 from torch import Tensor
 from torch.nn import functional
 
-from pyroav.enhancer.bands import FRONT_END, at_unit_power
+from pyroav.enhancer.bands import FRONT_END, at_unit_power, band_power
 from pyroav.enhancer.series import moving, resampled
 from pyroav.errors import InputError
 from pyroav.media import Mouths, Recording
@@ -17,6 +17,7 @@ SHAPE_FEATURES, MOTION_GRID = 12 * 14, (6, 4)
 _LIPS = slice(8, 34), slice(10, 40)  # of a crop, before the blur takes a pixel from each side
 _VIDEO_RATE = 25  # motion is measured at this rate, whatever the camera's
 _DRIFT_FRAMES = 63
+_LEVEL_FRAMES = 1001
 _CROPS_PER_BLOCK = 2000
 
 LipFeatures = Float[Tensor, "frames shape+motion"]
@@ -45,6 +46,11 @@ class Scene:
 
     def __getitem__(self, frames: slice | Int[Tensor, " chosen"]) -> "Scene":
         return Scene(self.spectrum[frames], self.lips[frames], self.visible[frames])
+
+    def levelled(self) -> "Scene":
+        """With changes of level slower than 20 s taken out, so that one gain serves a long recording."""
+        level = moving(band_power(self.spectrum).mean(1), _LEVEL_FRAMES).clamp_min(1e-3)
+        return Scene(self.spectrum * level.rsqrt()[:, None], self.lips, self.visible)
 
     @property
     def motion(self) -> Float[Tensor, " frames"]:
