@@ -97,7 +97,7 @@ def _from_lips_alone(scene: Scene, sample: Spectrum | None, recipe: Recipe) -> F
     speaking, levels = guess_speaking(lessons, scene)
     if not in_step(levels, scene) or pauses.too_few(motion < motion.quantile(0.75) - 0.75):
         return None
-    found = pauses.from_lips(speaking, scene)
+    found = pauses.from_lips(speaking, scene, guessed=True)
     gated = scene.spectrum * torch.sigmoid(4 * standard(found.score) + 1.6)[:, None]
     syllables = loudness(lessons.learn(envelope(gated), ridge=1)[1], 3) * scene.visible
     guess = credit_parts(band_power(scene.spectrum), standard(torch.tanh(found.score + 0.3) + syllables))

@@ -19,11 +19,25 @@ class Pauses(NamedTuple):
     score: Float[Tensor, " frames"]  # higher where speech is likelier
 
 
-def from_lips(speaking: Float[Tensor, " frames"], scene: Scene) -> Pauses:
-    """The frames that look least like speech. Loudness votes too if it follows the lips closely, as in faint noise."""
-    sound = loudness(envelope(scene.spectrum))
-    score = torch.where(scene.visible, speaking, sound)
-    score = score + 1.5 * (((score * sound).mean() - 0.72) / 0.1).clamp(0, 1) * sound
+def loudness_vote(speaking: Float[Tensor, " frames"], scene: Scene, guessed: bool) -> Float[Tensor, " frames"]:
+    """The scene's loudness if the interference is faint, when it marks pauses better than lips do; otherwise zero.
+
+    It is faint if loudness follows the lips closely. Lips that were only `guessed` at give way sooner: as soon as the
+    sound is far stronger when they speak than at rest. That costs the pauses their clatter, but keeps speech out.
+    """
+    sound, strength = loudness(envelope(scene.spectrum)), band_power(scene.spectrum).mean(1)[scene.visible]
+    seen = speaking[scene.visible]
+    vote = ((seen * sound[scene.visible]).mean() - 0.72) / 0.1
+    if guessed:
+        contrast = strength[lowest(-seen, 0.4)].mean() / (strength[lowest(seen, 0.15)].mean() + 1e-12)
+        vote = vote.maximum((contrast - 12) / 10)
+    return 1.5 * vote.clamp(0, 1) * sound
+
+
+def from_lips(speaking: Float[Tensor, " frames"], scene: Scene, guessed: bool = False) -> Pauses:
+    """The frames that look least like speech. Where the lips are hidden, quietness has to do."""
+    score = torch.where(scene.visible, speaking, loudness(envelope(scene.spectrum)))
+    score = score + loudness_vote(speaking, scene, guessed)
     return Pauses(lowest(score, SHARE), score)
 
 

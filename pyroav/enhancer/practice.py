@@ -15,7 +15,7 @@ from pyroav.enhancer.series import lowest, moving, standard
 from pyroav.enhancer.talker import Talker, as_cues
 
 _FAINT = 0.1  # of the speech's power
-_RESTORED_HERTZ = 1000
+_RESTORED_HERTZ = 2000
 _OWN_SPEEDS = (0.92, 0.96, 1, 1.04, 1.08)
 _NOISE_SPEEDS = (0.9, 1, 1.1)
 
@@ -34,17 +34,18 @@ class Practice:
         gain: the latest gain on the scene.
         reader, readings: the lips' latest reader, which is None if they are not trusted, and its readings.
         faint: whether the interference is far below the speech.
+        strength: 0 for faint interference, rising to 1 as it nears the speech.
     """
 
     def __init__(self, talker: Talker | None, scene: Scene, sample: Spectrum | None, first: FirstPass) -> None:
         self.noisy, self.sample, self.gaps = scene.spectrum / first.level**0.5, sample, first.gaps
         self.bands, self.gain = band_power(self.noisy), first.gain
-        self.reader, self.readings = first.reader, first.readings
+        self.scene, self.reader, self.readings = scene, first.reader, first.readings
         self.trusted = scene.visible & (first.reader is not None)
         self.enrolled = _enrolled_voice(talker) if talker else None
         self.lessons = LipLessons(scene) if first.reader and not talker else None
         quiet = self.bands[self._pauses()].mean(0)
-        self.faint = bool(quiet.mean() < _FAINT)
+        self.faint, self.strength = bool(quiet.mean() < _FAINT), min(max((float(quiet.mean()) - _FAINT) / 0.3, 0), 1)
         if self.faint:  # whatever stands well above faint interference is speech, known to the model or not
             self.gain = torch.maximum(self.gain, 1 - 8 * moving(quiet, 9) / (moving(self.bands, 3) + 1e-9))
         typical = band_power(self.enrolled.spectrum) if self.enrolled else self.gain**2 * self.bands
@@ -61,6 +62,8 @@ class Practice:
             return lowest(self._kept_share(11, 0.1), pauses.SHARE)
         seen = standard(moving(self.readings[:, MELS], 5)) * self.trusted
         heard = loudness(envelope(filtered(self.noisy, self.gain))) + standard(self._kept_share(11, 0.02))
+        if not self.enrolled:
+            heard = heard + 2 * pauses.loudness_vote(seen, self.scene, guessed=True)
         return lowest(seen + heard, pauses.SHARE)
 
     @property
@@ -82,7 +85,8 @@ class Practice:
         speech = filtered(self.noisy, self.gain)
         if self.lessons:
             self.reader, self.readings = self.lessons.learn(envelope(speech), SELF_RIDGE)
-        cues, background = as_cues(self.readings, self.trusted), self.noisy[self._pauses()]
+        resting = self._pauses()
+        cues, background = as_cues(self.readings, self.trusted), self.noisy[resting]
         noise = torch.cat([copy for copy, _ in at_speeds(pauses.with_sample(background, self.sample), _NOISE_SPEEDS)])
         # The pauses show a third of the interference. One refiner also gets what the last round removed elsewhere.
         removed = (self.noisy - speech)[self._kept_share(9, 1e-9) < 0.4]
@@ -91,6 +95,8 @@ class Practice:
         own = int((-2.2 * (band_power(background).mean() + 1e-12).log10()).clamp(0, BATCH - 1))
         voices = [self.enrolled] * (BATCH - own) if self.enrolled else []
         if len(voices) < BATCH:
+            if not self.faint and self.gaps is None:  # what the gain leaves in the pauses is not speech
+                speech = speech * (1 - moving(resting.float(), 5))[:, None]
             voices += [varied(Voice(speech, cues), _OWN_SPEEDS)] * (BATCH - len(voices))
         self.ensemble.train(voices, noises, steps, span)
         self.gain = self.ensemble.gain(self.bands, cues)

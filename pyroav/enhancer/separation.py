@@ -20,7 +20,7 @@ from pyroav.enhancer.talker import Talker, as_cues, spread_stretches
 
 Gain = Float[Tensor, "frames bins"]
 _LEARNED_FRAMES = 4500  # a longer recording is learned from stretches spread over it
-_FIRST_PASS_SHARE = 0.2  # the model and the refiner make different mistakes about another talker
+_FIRST_PASS_SHARE = 0.15  # the model and the refiner make different mistakes about another talker
 _CLEAN_DB = (24, 32)  # between these ratios of speech to pauses, the enhancer fades out
 
 
@@ -61,8 +61,10 @@ def separate(
             )
             bands = band_power(steady.spectrum) / first.level
             gain = practice.ensemble.gain(bands, _cues(readings, scene))
-        elif first.enrolled and not practice.faint:
-            gain = gain.lerp(first.gain, _FIRST_PASS_SHARE)
+        elif first.reader or first.enrolled:
+            # Without enrolment the refiner copies some of its own errors, so the model gets something of a veto.
+            share = _FIRST_PASS_SHARE * practice.strength
+            gain = gain.lerp(first.gain, share) if first.enrolled else gain ** (1 - share) * first.gain**share
         gain = gain.clamp_min(min(max((practice.clearness - _CLEAN_DB[0]) / (_CLEAN_DB[1] - _CLEAN_DB[0]), 0), 1))
     return Separation(_to_bins(gain, scene.spectrum), _cues(readings if first.reader else None, scene), first)
 

@@ -132,9 +132,12 @@ class Talker(Coupled):
         if not scene.visible.any():
             raise InputError("no clip has both sound and a face, which the default model needs to learn to read lips")
         with seeded(seed):
-            reader, readings = LipLessons(scene).learn(envelope(scene.spectrum), _RIDGE)
-            self.memory.keep(**reader._asdict(), cues=as_cues(readings, scene.visible))
-            self.memory.keep(samples=waveform(scene.spectrum).half())
+            if self.started and set(self.names(options.get("frozen", ()))) & set(self.names("video")):
+                readings = self.memory.reader(scene.lips)  # the sprite's factors are the reader's, so both are held
+            else:
+                reader, readings = LipLessons(scene).learn(envelope(scene.spectrum), _RIDGE)
+                self.memory.keep(**reader._asdict(), cues=as_cues(readings, scene.visible))
+                self.memory.keep(samples=waveform(scene.spectrum).half())
             result = self.learn_states(scene.spectrum, readings, scene.visible, seed=seed, **options)
             with self.frozen(options.get("frozen", ())):
                 self._learn_sprite(recordings)
