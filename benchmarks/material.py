@@ -73,7 +73,9 @@ class Mixture:
 def mixtures(data, kind, snr_db=0, takes="test-*"):
     """Each take with each interference of a kind: voices, noises or own-voice."""
     for take in sorted(data.glob(f"talkers/*/{takes}.mkv")):
-        for source in sorted(take.parent.glob("own-voice.flac") if kind == "own-voice" else data.glob(f"{kind}/*.flac")):
+        for source in sorted(
+            take.parent.glob("own-voice.flac") if kind == "own-voice" else data.glob(f"{kind}/*.flac")
+        ):
             yield Mixture.of(take, source, snr_db)
 
 

@@ -1,6 +1,6 @@
 """The figures of docs/benchmarks.md for the default enhancer: python benchmarks/quality.py DATA [TABLE...]
 
-See material.py for what DATA holds. Each row takes about ten processor seconds per recording.
+See material.py for what DATA holds. Each row takes about 12 s per recording.
 """
 
 import argparse
@@ -66,10 +66,12 @@ def detection(data, takes):
 
 
 def few(data, takes):
-    """Each talker's first take with each voice, and with one noise, taking the noises in turn."""
+    """Each talker's first take with one voice and with one noise, taking those in turn."""
     first = min(data.glob(f"talkers/*/{takes}.mkv")).stem
-    noises, count = list(mixtures(data, "noises", 0, first)), len(list(data.glob("noises/*.flac")))
-    return list(mixtures(data, "voices", 0, first)), noises[:: count + 1]
+    return [
+        list(mixtures(data, kind, 0, first))[:: len(list(data.glob(f"{kind}/*.flac"))) + 1]
+        for kind in ("voices", "noises")
+    ]
 
 
 def ablation(data, takes):

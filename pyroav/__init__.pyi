@@ -1,7 +1,7 @@
 from . import datasets as datasets
 from . import distributions as distributions
-from . import media as media
 from . import envelopes as envelopes
+from . import media as media
 from . import plots as plots
 from .datasets import SyntheticTalker as SyntheticTalker
 from .distributions import ComplexNormal as ComplexNormal

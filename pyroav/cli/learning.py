@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from pyroav.cli import options as o
+from pyroav.errors import InputError
 
 
 def fit(
@@ -25,17 +26,22 @@ def fit(
 ) -> None:
     """Learn a talker from clean video. With a fitted -m, carry on from it."""
     from pyroav.datasets import find_clips
+    from pyroav.enhancer.talker import Talker
     from pyroav.tasks import listening, model_files, training
 
     files = find_clips(clips)
     o.check_distinct(output, preview)
     o.check_outputs({output: model_files.MODEL_SUFFIXES, preview: (".png",)}, [*files, *(models or ())])
     model = o.model_to_fit(models, preset, seed)
+    if freeze and not model.started:
+        raise InputError("--freeze holds what a model has learned, so it needs a fitted one: give -m MODEL")
     read = [
         listening.read_speaker(model, file, face, mouth=mouth, start=start, end=end, progress=True) for file in files
     ]
     if preview:
-        read[0].save_preview(preview)
+        next((clip for clip in read if clip.mouths is not None), read[0]).save_preview(preview)
     result = training.fit(model, read, method, passes=passes, frozen=freeze or (), seed=seed)
     model_files.save_model(model, output)
     typer.echo(result)
+    if isinstance(model, Talker):
+        typer.echo(f"{output} holds the sound of these clips. Share it only as you would share them.")

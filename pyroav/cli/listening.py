@@ -52,12 +52,13 @@ def enhance(
 ) -> None:
     """Recover a talker's voice from a noisy recording. Without -m, it is learned from the lips in IN."""
     from pyroav.tasks import enhancement, microphones
+    from pyroav.tasks.tables import check_sound_output
 
     o.check_distinct(output, removed, preview, plot_delay)
     pictures = dict.fromkeys((preview, plot_delay), (".png",))
     o.check_outputs({output: None, removed: None, **pictures}, [source, noise, *(models or ())])
     for path in filter(None, (output, removed)):
-        enhancement.check_enhanced_output(path, source)
+        check_sound_output(path, source)
     model = o.fitted_model(models) if models else None
     recording = _read(model, source, use, mouth, face, start, end, preview)
     if plot_delay and not (stereo and microphones.differing_channels(recording.sound)):

@@ -30,12 +30,13 @@ def sync(
 ) -> None:
     """Measure how late the sound is against the lips."""
     from pyroav.media import FrontEnd, parse_mouth
-    from pyroav.tasks import locating, synchrony
+    from pyroav.tasks import locating
+    from pyroav.tasks.tables import check_sound_output
 
     o.check_distinct(output, plot)
     o.check_outputs({output: None, plot: _PLOT_SUFFIXES}, [source, *(models or ())])
     if output:
-        synchrony.check_fixed_output(output, source)
+        check_sound_output(output, source)
     front_end = (o.fitted_model(models).front_end if models else None) or FrontEnd()
     options = {"mouth": parse_mouth(mouth), "start": start, "end": end, "front_end": front_end, "progress": True}
     found = locating.sync(locating.load_speaker(source, face, **options) if face else source, **options)

@@ -18,7 +18,7 @@ Result = TypeVar("Result")
 
 
 def _side_by_side(work: Callable[[int], Result]) -> list[Result]:
-    """One core each. A refiner's operations are too small to share out: that gains little, and stalls a busy machine."""
+    """One core each. Sharing a refiner's small operations between cores gains little, and stalls a busy machine."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

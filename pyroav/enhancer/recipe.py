@@ -1,7 +1,8 @@
 """How hard the default enhancer works."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from pyroav.errors import InputError
 
@@ -13,15 +14,18 @@ class Recipe:
     adaptation_passes: iterations of EM on that mixture and the speech's level.
     rounds: how often the refiner chooses its examples afresh from its own output; 0 leaves the model's gain.
     steps: the refiner's training steps in each round.
-    weights: streams' weights, in place of their `listening_weight`.
     """
 
     noise_states: int = 32
     adaptation_passes: int = 3
     rounds: int = 3
     steps: int = 140
-    weights: Mapping[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if min(self.noise_states, self.steps) < 1 or min(self.adaptation_passes, self.rounds) < 0:
             raise InputError("a recipe needs at least one noise state and one step, and no negative counts")
+
+
+class Request(NamedTuple):
+    recipe: Recipe
+    weights: Mapping[str, float]  # of each stream

@@ -10,9 +10,8 @@ from torch import Tensor
 from pyroav.distributions import power
 from pyroav.enhancer.bands import MELS, RUMBLE_BINS, Bands, Spectrum, band_power, fine, mel
 from pyroav.enhancer.first_pass import FirstPass, first_pass
-from pyroav.enhancer.lip_reader import Readings
 from pyroav.enhancer.practice import Practice
-from pyroav.enhancer.recipe import Recipe
+from pyroav.enhancer.recipe import Request
 from pyroav.enhancer.refiner import Cues
 from pyroav.enhancer.scene import Scene
 from pyroav.enhancer.series import moving
@@ -40,37 +39,29 @@ def _to_bins(gain: Bands, spectrum: Spectrum) -> Gain:
 
 @torch.no_grad()
 def separate(
-    talker: Talker | None, scene: Scene, sample: Spectrum | None, recipe: Recipe, report: Callable[[float], None]
+    talker: Talker | None, scene: Scene, sample: Spectrum | None, request: Request, report: Callable[[float], None]
 ) -> Separation:
     """The gain that leaves the talker. It draws from torch's generator, and reports its progress from 0 to 1."""
+    recipe = request.recipe
     whole = len(scene) <= _LEARNED_FRAMES or not recipe.rounds
     learned = torch.arange(len(scene)) if whole else spread_stretches(len(scene), _LEARNED_FRAMES)
     steady = scene if whole else scene.levelled()
-    first = first_pass(talker, steady[learned], sample, recipe)
-    gain = first.gain
-    readings: Readings | None = first.readings
-    if recipe.rounds:
-        practice = Practice(talker if first.enrolled else None, steady[learned], sample, first)
-        for turn in range(recipe.rounds):
-            practice.round(recipe.steps, (turn / recipe.rounds, (turn + 1) / recipe.rounds))
-            report((turn + 1) / recipe.rounds)
-        gain, readings = practice.gain, practice.readings
-        if not whole:
-            readings = (
-                practice.reader(scene.lips).index_copy(0, learned, practice.readings) if practice.reader else None
-            )
-            bands = band_power(steady.spectrum) / first.level
-            gain = practice.ensemble.gain(bands, _cues(readings, scene))
-        elif first.reader or first.enrolled:
-            # Without enrolment the refiner copies some of its own errors, so the model gets something of a veto.
-            share = _FIRST_PASS_SHARE * practice.strength
-            gain = gain.lerp(first.gain, share) if first.enrolled else gain ** (1 - share) * first.gain**share
-        gain = gain.clamp_min(min(max((practice.clearness - _CLEAN_DB[0]) / (_CLEAN_DB[1] - _CLEAN_DB[0]), 0), 1))
-    return Separation(_to_bins(gain, scene.spectrum), _cues(readings if first.reader else None, scene), first)
-
-
-def _cues(readings: Readings | None, scene: Scene) -> Cues:
-    return torch.zeros(len(scene), MELS + 2) if readings is None else as_cues(readings, scene.visible)
+    first = first_pass(talker, steady[learned], sample, request)
+    practice = Practice(talker if first.enrolled else None, steady[learned], sample, first)
+    for turn in range(recipe.rounds):
+        practice.round(recipe.steps, (turn / recipe.rounds, (turn + 1) / recipe.rounds))
+        report((turn + 1) / recipe.rounds)
+    gain, cues = practice.gain, as_cues(practice.readings, practice.trusted)
+    if not whole:
+        readings = practice.reader(scene.lips) if practice.reader else torch.zeros(len(scene), MELS + 1)
+        cues = as_cues(readings.index_copy(0, learned, practice.readings), scene.visible & bool(practice.reader))
+        gain = practice.ensemble.gain(band_power(steady.spectrum) / first.level, cues)
+    elif first.reader or first.enrolled:
+        # Without enrolment the refiner copies some of its own errors, so the model gets something of a veto.
+        share = _FIRST_PASS_SHARE * practice.strength
+        gain = gain.lerp(first.gain, share) if first.enrolled else gain ** (1 - share) * first.gain**share
+    gain = gain.clamp_min(min(max((practice.clearness - _CLEAN_DB[0]) / (_CLEAN_DB[1] - _CLEAN_DB[0]), 0), 1))
+    return Separation(_to_bins(gain, scene.spectrum), cues, first)
 
 
 def speaking(speech: Spectrum, cues: Cues) -> Float[Tensor, " frames"]:

@@ -12,7 +12,7 @@ from pyroav.enhancer.bands import BANDS, FRONT_END, Bands, Spectrum, band_power,
 from pyroav.enhancer.lip_reader import LipLessons, LipReader, Readings
 from pyroav.enhancer.refiner import Cues
 from pyroav.enhancer.remixing import Voice, at_speeds, waveform
-from pyroav.enhancer.scene import Scene
+from pyroav.enhancer.scene import LipFeatures, Scene
 from pyroav.enhancer.series import moving
 from pyroav.errors import InputError
 from pyroav.media import Recording, stft
@@ -42,17 +42,18 @@ class Memory(nn.Module):
     """Tensors whose sizes depend on the enrolment: the lip reader, and the speech that the refiner practises on."""
 
     samples: Float[Tensor, " samples"]
+    lips: LipFeatures
     cues: Cues
     axes: Float[Tensor, "targets dimensions"]
 
     def __init__(self) -> None:
         super().__init__()
-        for name in ("samples", "cues", "axes", *LipReader._fields):
+        for name in ("samples", "lips", "cues", "axes", *LipReader._fields):
             self.register_buffer(name, torch.zeros(0))
 
     def keep(self, **tensors: Tensor) -> None:
         for name, tensor in tensors.items():
-            setattr(self, name, tensor)
+            setattr(self, name, tensor.contiguous())  # as loading gives it, so that both round alike
 
     @property
     def reader(self) -> LipReader:
@@ -61,6 +62,12 @@ class Memory(nn.Module):
     @property
     def voice(self) -> Voice:
         return Voice(stft(self.samples.float(), FRONT_END.window, FRONT_END.hop), self.cues.float())
+
+    def scene_without(self, again: Sequence[Scene]) -> Scene:
+        """The enrolment so far, less any frames that are being given again."""
+        given = {row.tobytes() for scene in again for row in scene.lips.half().numpy()}
+        new = torch.tensor([row.tobytes() not in given for row in self.lips.half().numpy()])
+        return Scene(self.voice.spectrum, self.lips.float(), self.cues[:, -1] > 0)[new]
 
 
 class Talker(Coupled):
@@ -124,8 +131,10 @@ class Talker(Coupled):
         return inference.fit(self, data, **options)
 
     def enrol(self, recordings: Sequence[Recording], seed: int = 0, **options: Any) -> inference.Fit:
-        """Learn the lip reader, the states and the sprite from clean recordings. A fitted model carries on."""
+        """Learn the lip reader, states and sprite from clean recordings. A fitted model adds them to its own."""
         scenes = [Scene.of(recording) for recording in recordings if recording.sound is not None]
+        if len(self.memory.samples):
+            scenes.append(self.memory.scene_without(scenes))
         scene = Scene(*(torch.cat(parts) for parts in zip(*(vars(scene).values() for scene in scenes), strict=True)))
         if len(scene) > LONGEST_ENROLMENT_FRAMES:
             scene = scene[spread_stretches(len(scene), LONGEST_ENROLMENT_FRAMES)]
@@ -137,7 +146,7 @@ class Talker(Coupled):
             else:
                 reader, readings = LipLessons(scene).learn(envelope(scene.spectrum), _RIDGE)
                 self.memory.keep(**reader._asdict(), cues=as_cues(readings, scene.visible))
-                self.memory.keep(samples=waveform(scene.spectrum).half())
+                self.memory.keep(samples=waveform(scene.spectrum).half(), lips=scene.lips.half())
             result = self.learn_states(scene.spectrum, readings, scene.visible, seed=seed, **options)
             with self.frozen(options.get("frozen", ())):
                 self._learn_sprite(recordings)

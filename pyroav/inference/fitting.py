@@ -106,7 +106,7 @@ def _run(
             report(number, f"{bound:.2f} nats per frame")
             if tolerance is not None and number > 1 and abs(bound - history[-3].bound) < 2 * tolerance:
                 return history, True
-    return history, None if tolerance is None else False
+    return history, None if tolerance is None or passes < 2 else False
 
 
 def sample_parameters(

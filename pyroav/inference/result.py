@@ -67,7 +67,7 @@ class Fit:
         return {
             "model": f"{state.size} states ({type(state).__name__}); {streams}",
             "data": f"{len(data)} frames in {len(data.lengths)} clip{'s' * (len(data.lengths) > 1)}; {seen}",
-            "engine": f"{self.method}: {last.passes} passes in {last.seconds:.1f} s{ending}",
+            "engine": f"{self.method}: {last.passes} pass{'es' * (last.passes != 1)} in {last.seconds:.1f} s{ending}",
             "bound": f"{last.bound:.2f} nats per frame, from {self.history[0].bound:.2f}",
             "dead states": ", ".join(map(str, self.dead_states)) or "none",
             "floors hit": ", ".join(f"{name} ({count})" for name, count in self.floors_hit.items()) or "none",

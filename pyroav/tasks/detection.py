@@ -78,7 +78,8 @@ def detect(
     chosen = stream_weights(model or Talker(), use, alpha, weights)
     if model is None or isinstance(model, Talker):
         found = separate(model, heard, noise, chosen, recipe, progress)
-        return Detection(heard, speaking(found.gain * cast(torch.Tensor, heard.spectrum), found.cues).numpy())
+        probability = speaking(found.gain * cast(torch.Tensor, heard.spectrum), found.cues)
+        return Detection(heard, probability.numpy() * found.first.talker_heard)
     posterior = listen(model, heard, noise, chosen)
     by_frame = (posterior.probs["state"] @ speaking_states(model)).cpu().numpy()
     return Detection(heard, gaussian_filter1d(by_frame, _SMOOTHING_SECONDS * heard.front_end.frame_rate).clip(0, 1))

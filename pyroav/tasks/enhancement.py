@@ -15,12 +15,9 @@ from pyroav.enhancer.recipe import Recipe
 from pyroav.enhancer.talker import Talker
 from pyroav.errors import InputError
 from pyroav.media import (
-    AUDIO_SUFFIXES,
     VIDEO_SUFFIXES,
     Recording,
     Sound,
-    check_output,
-    check_picture_output,
     save_with_picture,
 )
 from pyroav.media.output import PathLike
@@ -29,13 +26,7 @@ from pyroav.parts.coupled import seeded
 from pyroav.tasks.listening import hear, listen, separate, stream_weights
 from pyroav.tasks.microphones import Stereo, use_microphones
 from pyroav.tasks.recordings import Source
-
-
-def check_enhanced_output(path: PathLike, source: PathLike | None) -> None:
-    """Refuse an output that `Enhanced.save` could not write."""
-    check_output(path, [source] if source else [], AUDIO_SUFFIXES + VIDEO_SUFFIXES)
-    if source and Path(path).suffix.lower() in VIDEO_SUFFIXES:
-        check_picture_output(source, path)
+from pyroav.tasks.tables import check_sound_output
 
 
 @dataclass(eq=False)
@@ -66,7 +57,7 @@ class Enhanced:
 
     def save(self, path: PathLike, removed: bool = False) -> None:
         """Write the voice, or what was removed: as sound, or under a video extension with the picture untouched."""
-        check_enhanced_output(path, self.recording.source)
+        check_sound_output(path, self.recording.source)
         sound = self.removed if removed else self.sound
         if Path(path).suffix.lower() in VIDEO_SUFFIXES:
             save_with_picture(self.recording, sound, path)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from pyroav.enhancer import separation
-from pyroav.enhancer.recipe import Recipe
+from pyroav.enhancer.recipe import Recipe, Request
 from pyroav.enhancer.scene import Scene
 from pyroav.enhancer.separation import Separation
 from pyroav.enhancer.talker import Talker
@@ -37,7 +37,7 @@ def stream_weights(
     if alpha is not None:
         if not 0 <= alpha <= 1 or use != "both" or weights:
             raise InputError("alpha must be from 0 (video alone) to 1 (audio alone), and replaces use and weights")
-        chosen |= {name: min(1.0, 2 * (alpha if name == "audio" else 1 - alpha)) for name in chosen}
+        chosen |= {name: min(1.0, 2 * (alpha if name == "audio" else 1 - alpha)) for name in chosen if chosen[name]}
     for name, weight in (weights or {}).items():
         if name not in chosen or not 0 <= weight < torch.inf:
             raise InputError(f"weights are 0 or more, for the streams {', '.join(chosen)}; not {name}={weight}")
@@ -88,12 +88,21 @@ def separate(
 ) -> Separation:
     """Run the default enhancer, with or without an enrolled talker."""
     sample = None if noise is None else Scene.of(noise_sample(model, noise), watch=False).spectrum
-    recipe = replace(recipe or Recipe(), weights=weights)
+    if model is not None and not len(model.memory.samples):
+        raise InputError("this model was fitted to arrays; the default enhancer needs one fitted to recordings")
+    if weights["video"]:
+        raise InputError("the default model sees the lips through its stream 'reading'; weight that, not 'video'")
+    recipe = recipe or Recipe()
     if not weights["audio"]:  # the refiner listens
         recipe = replace(recipe, rounds=0)
     with seeded(0), progress_bar("Learning this recording", 1, progress) as report:
-        scene = Scene.of(recording, watch=recipe.weights["reading"] > 0)
-        return separation.separate(model, scene, sample, recipe, lambda done: report(done, ""))
+        scene = Scene.of(recording, watch=weights["reading"] > 0)
+        found = separation.separate(model, scene, sample, Request(recipe, weights), lambda done: report(done, ""))
+    if model is not None and not found.first.enrolled:
+        logging.getLogger("pyroav").warning(
+            "%s: is unlike the enrolled talker, so the model was not used.", recording.name
+        )
+    return found
 
 
 @torch.no_grad()

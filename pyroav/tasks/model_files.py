@@ -22,6 +22,7 @@ FORMAT_VERSION = 1
 MODEL_SUFFIXES = (".safetensors",)
 LARGEST_FILE = 1 << 30
 _KEY = "pyroav"
+_MODELS = {Coupled: "Coupled", Talker: "Talker"}
 
 
 def _built_in() -> dict[str, type[Part]]:
@@ -61,7 +62,8 @@ def save_model(model: Coupled, path: PathLike) -> None:
     header = {
         "format": FORMAT_VERSION,
         "front_end": model.front_end and asdict(model.front_end),
-        "talker": isinstance(model, Talker),
+        "model": _MODELS.get(type(model), "custom"),
+        "listening_weights": {name: stream.listening_weight for name, stream in model.streams.items()},
         "parts": _describe_parts(model),
     }
     tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
@@ -87,10 +89,12 @@ def load_model(path: PathLike, code: PathLike | Coupled | None = None) -> Couple
 
 def _fill(model: Coupled | None, header: dict[str, Any], tensors: dict[str, torch.Tensor]) -> Coupled:
     cause = "is damaged" if model is None else "was not fitted from this code"
-    if header["talker"]:
-        model = model or Talker(header["parts"]["state"]["settings"]["size"])
-        if isinstance(model, Talker):
-            model.make_room(tensors)
+    if model is None and header["model"] not in _MODELS.values():
+        raise InputError("holds a custom model class; pass its code again (--model FILE.py, or code=)")
+    if model is None and header["model"] == "Talker":
+        model = Talker(header["parts"]["state"]["settings"]["size"])
+    if isinstance(model, Talker) and "memory.samples" in tensors:
+        model.make_room(tensors)
     model = model or Coupled(**{name: _construct(part) for name, part in header["parts"].items()})
     saved, built = _kinds(header["parts"]), _kinds(_describe_parts(model))
     if saved == built:
@@ -98,6 +102,8 @@ def _fill(model: Coupled | None, header: dict[str, Any], tensors: dict[str, torc
     if differing := sorted(set(saved.items()) ^ set(built.items())):
         raise InputError(f"{cause}: {differing[0][0]!r} differs")
     model.to(tensors["started"].dtype).load_state_dict(tensors)
+    for name, stream in model.streams.items():
+        stream.listening_weight = float(header["listening_weights"][name])
     model.front_end = header["front_end"] and FrontEnd(**header["front_end"])
     return model
 

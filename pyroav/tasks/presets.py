@@ -1,6 +1,7 @@
 """Ready-made models, and models that users write."""
 
 import runpy
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 
@@ -30,9 +31,14 @@ def build_model(code: PathLike, seed: int = 0) -> Coupled:
     """Run a Python file, and return the new model that its `build()` makes."""
     if not Path(code).is_file():
         raise InputError(f"{code}: no such file")
-    with seeded(seed):
-        build = runpy.run_path(str(code), run_name=Path(code).stem).get("build")
-        model = build() if callable(build) else None
+    try:
+        with seeded(seed):
+            build = runpy.run_path(str(code), run_name=Path(code).stem).get("build")
+            model = build() if callable(build) else None
+    except Exception as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(code)]
+        where = f"{code}, line {lines[-1]}" if lines else code
+        raise InputError(f"{where}: {type(error).__name__}: {error}") from error
     if not isinstance(model, Coupled):
         raise InputError(f"{code}: must define build(), which returns a pyroav.Coupled model")
     return model

@@ -1,5 +1,6 @@
 """How late the sound is, found from the recording alone."""
 
+import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
@@ -13,12 +14,9 @@ from torch import Tensor
 from pyroav.errors import InputError
 from pyroav.inference import em
 from pyroav.media import (
-    AUDIO_SUFFIXES,
     VIDEO_SUFFIXES,
     Recording,
     Sound,
-    check_output,
-    check_picture_output,
     save_with_picture,
 )
 from pyroav.media.output import PathLike
@@ -26,8 +24,10 @@ from pyroav.parts import Coupled, Posterior
 from pyroav.parts.fixed_chains import Constant
 from pyroav.parts.lag import STEP_SECONDS, Lag
 from pyroav.tasks.recordings import require_lips, require_sound
+from pyroav.tasks.tables import check_sound_output
 
 CONFIDENT = 0.5
+SURE = 0.7  # to correct an offset unasked
 EVEN_ODDS_AT = 6.0  # deviations above chance
 IN_SYNC_MS = 40.0  # talkers' own timing differs by half of this
 LEAST_SECONDS = 2.0
@@ -86,7 +86,7 @@ class Synchrony:
     def save(self, path: PathLike) -> None:
         """Write the sound moved to meet the picture, at its own length. A video gets the picture untouched."""
         recording, sound = self.recording, cast(Sound, self.recording.sound)
-        check_fixed_output(path, recording.source)
+        check_sound_output(path, recording.source)
         if not self.confident:
             raise InputError(f"{recording.name}: no offset was found, so {path} is not written")
         late, length = round(self.correction * sound.rate), sound.samples.shape[1]
@@ -98,19 +98,15 @@ class Synchrony:
             moved.save(path)
 
 
-def check_fixed_output(path: PathLike, source: PathLike | None) -> None:
-    """Refuse, before the work, a path that `Synchrony.save` cannot write."""
-    check_output(path, [source] if source else [], AUDIO_SUFFIXES + VIDEO_SUFFIXES)
-    if source and Path(path).suffix.lower() in VIDEO_SUFFIXES:
-        check_picture_output(source, path)
-
-
 def in_sync(recording: Recording) -> Recording:
     """The same sound, with the mouths' times moved by the offset if it is clear and matters; else the recording itself.
 
     It accepts any recording, with or without sound or a face.
     """
-    return measure_offset(recording).aligned() if can_measure(recording) else recording
+    if not can_measure(recording) or (found := measure_offset(recording)).confidence < SURE or not found.correction:
+        return recording
+    logging.getLogger("pyroav").warning("%s: %s; allowing for that.", recording.name, found)
+    return found.aligned()
 
 
 def can_measure(recording: Recording) -> bool:

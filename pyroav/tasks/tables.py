@@ -1,4 +1,4 @@
-"""Writing results as text."""
+"""Checking where results will go, and writing them as text."""
 
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from pyroav.errors import InputError
-from pyroav.media import Recording, atomic_output, check_output
+from pyroav.media import AUDIO_SUFFIXES, VIDEO_SUFFIXES, Recording, atomic_output, check_output, check_picture_output
 from pyroav.media.output import PathLike
 
 
@@ -20,6 +20,13 @@ def prepare_folder(folder: PathLike, names: Iterable[str], inputs: Collection[Pa
     for path in paths:
         check_output(path, inputs)
     return paths
+
+
+def check_sound_output(path: PathLike, source: PathLike | None) -> None:
+    """Refuse an output that could take neither sound nor, with it, the picture of `source`."""
+    check_output(path, [source] if source else [], AUDIO_SUFFIXES + VIDEO_SUFFIXES)
+    if source and Path(path).suffix.lower() in VIDEO_SUFFIXES:
+        check_picture_output(source, path)
 
 
 def save_text(path: PathLike, text: str, about: Recording | None = None) -> None:

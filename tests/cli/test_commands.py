@@ -20,6 +20,7 @@ def files(scene, tmp_path_factory):
     folder = shutil.copytree(scene.folder, tmp_path_factory.mktemp("cli") / "files")
     (folder / "empty.mp4").touch()
     (folder / "text.mp4").write_text("not a video " * 50)
+    (folder / "typo.py").write_text("import pyroav\ndef build():\n    pyroav.Lips(factor=3)")
     (folder / "nothing.py").write_text("x = 1")
     pav.Sound(np.zeros(48_000), 16_000).save(folder / "silent.wav")
     pav.Sound(scene.clean[:800], 16_000).save(folder / "short.wav")
@@ -85,6 +86,8 @@ ENHANCE = "enhance -m paper.safetensors"
         ("fit clean.mkv -m paper.safetensors -o paper.safetensors", "also an input"),
         ("fit clean.mkv -o nowhere/m.safetensors", "does not exist"),
         ("fit clean.mkv", "--output"),
+        ("fit clean.mkv --freeze video -o m.safetensors", "needs a fitted"),
+        ("fit clean.mkv --model typo.py -o m.safetensors", "typo.py, line 3: TypeError"),
         ("enhance noisy.mkv -m gone.safetensors -o v.wav", "no such model"),
         ("enhance noisy.mkv -m clean.mkv -o v.wav", "not a model"),
         (f"{ENHANCE} silent.wav -o v.wav", "silent"),

@@ -1,5 +1,7 @@
 """The default model from end to end. The refiner gets a fraction of its training, to keep the tests quick."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -21,7 +23,9 @@ def gained(model, noisy, clean, **options):
 
 
 def test_the_refiner_adds_to_the_model_on_a_synthetic_talker(scene, talker):
-    first, refined = (gained(talker, scene.noisy, scene.clean, recipe=recipe) for recipe in (UNREFINED, pav.Recipe(steps=50)))
+    first, refined = (
+        gained(talker, scene.noisy, scene.clean, recipe=recipe) for recipe in (UNREFINED, pav.Recipe(steps=50))
+    )
     assert refined > first > 1
 
 
@@ -44,6 +48,14 @@ def test_every_engine_fits_it(scene, method):
     fit = pav.fit(pav.Talker(16), pav.load(scene.folder / "clean.mkv", end=4), method, passes=2)
     assert fit.method == method
     assert fit.bound > fit.history[0].bound
+
+
+def test_carrying_on_adds_new_clips_to_the_enrolment_and_repeats_none(scene, talker):
+    model, before = copy.deepcopy(talker), len(talker.memory.cues)
+    pav.fit(model, scene.folder / "clean.mkv")
+    assert len(model.memory.cues) == before
+    pav.fit(model, more := scene.said.recording())
+    assert len(model.memory.cues) == before + more.frames
 
 
 def test_the_limit_bounds_the_attenuation(scene, talker):
@@ -85,7 +97,9 @@ class TestOnRealRecordings:
         clean = pav.load(recordings / "talkers/s1/enrol-02.mkv")
 
         def mixed(name, snr_db=0):
-            return clean.with_sound(pav.Sound(mix(clean.waveform, pav.load(recordings / name).waveform, snr_db), 16_000))
+            return clean.with_sound(
+                pav.Sound(mix(clean.waveform, pav.load(recordings / name).waveform, snr_db), 16_000)
+            )
 
         def enrolled(name):
             return pav.fit(pav.preset(), recordings / f"talkers/{name}/enrol-01.mkv").model
@@ -109,6 +123,16 @@ class TestOnRealRecordings:
             voice = pav.enhance(enrolled, clean, recipe=QUICK).sound.samples[0]
             assert si_sdr(voice, clean.waveform) > 25
             assert np.std(voice) == pytest.approx(np.std(clean.waveform), rel=0.03)
+
+    def test_clean_sound_with_no_picture_passes_through_whoever_was_enrolled(self, real):
+        clean, _, model, stranger = real
+        heard = clean.excerpt(0, 12).with_mouths(None)
+        for enrolled in (model, stranger):
+            assert si_sdr(pav.enhance(enrolled, heard, recipe=QUICK).sound.samples[0], heard.waveform) > 25
+
+    def test_neither_rain_nor_a_stranger_is_detected_as_the_talker(self, real, recordings):
+        for model, sound in [(real[2], "noises/rain"), (None, "noises/rain"), (real[3], "voices/male")]:
+            assert pav.detect(model, pav.load(recordings / f"{sound}.flac", end=6), recipe=UNREFINED).labels == []
 
     def test_a_model_of_the_wrong_person_does_not_erase_the_speech(self, real):
         clean, mixed, _, stranger = real

@@ -127,4 +127,4 @@ def test_the_command_writes_its_folder(tmp_path, capsys):
     bound = float(az.from_netcdf(str(out / "em.nc")).log_likelihood["frames"].mean())
     assert bound == pytest.approx(results["em"]["bound"])
     assert run([*arguments, str(speech)]) == 1
-    assert "cannot be made a folder" in capsys.readouterr().err
+    assert "cannot be used as a folder" in capsys.readouterr().err

@@ -21,10 +21,11 @@ def rewritten(source, target, change):
 def test_a_model_comes_back_whole(tmp_path):
     model = toy(state=lambda size: pav.Markov(size, torch.eye(size)))
     model.front_end, model.audio.weight = pav.FrontEnd(hop=160, mouth_size=(2, 3)), 0.25
+    model.video.listening_weight = 0.125
     model.audio.set_floor("variance", 1e-3)
     pav.save_model(model, tmp_path / "é 1.safetensors")
     loaded, clip = pav.load_model(tmp_path / "é 1.safetensors"), model.simulate(9)
-    assert loaded.front_end == model.front_end
+    assert (loaded.front_end, loaded.video.listening_weight) == (model.front_end, 0.125)
     assert loaded.infer(clip).bound == model.infer(clip).bound
     assert pav.fit(loaded, clip, passes=2).bound == pav.fit(model, clip, passes=2).bound
 
