@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from pyroav.distributions import power
@@ -25,6 +25,19 @@ _MOST_MOVE = 6.0  # in log odds, so that what one microphone is sure of stays
 _APART = (0.08, 0.2)  # squared distance between the sources' gains, over their spreads
 _NOISE_DB = (-20, -14)
 _ENOUGH_FRAMES = (50, 100)
+_DROPPED_POWER, _LEAST_COHERENCE = 1e-3, 0.25
+
+
+def dropouts(mixture: Spectrum) -> Bool[Tensor, " frames"]:
+    """Frames in which one of two equally loud microphones has cut out, which would pass for a direction.
+
+    Channels that share no sound have none: each is a track of its own, and its silence tells who is talking.
+    """
+    powers = power(mixture)
+    shared = (mixture[0] * mixture[1].conj()).sum(0).abs().sum()
+    related = shared > _LEAST_COHERENCE * powers.sum(1).sqrt().prod(0).sum()
+    least, most = powers.sum(2).aminmax(dim=0)
+    return related & (least < _DROPPED_POWER * most)
 
 
 class Directions:

@@ -9,6 +9,7 @@ import numpy as np
 import soxr
 import torch
 from jaxtyping import Complex, Float
+from scipy.ndimage import binary_dilation
 from torch import Tensor
 
 from pyroav.inference import em
@@ -16,7 +17,7 @@ from pyroav.media import FrontEnd, Recording, Sound
 from pyroav.media.sound import DEAD_CHANNEL_POWER
 from pyroav.media.spectra import apply_gain, istft, stft
 from pyroav.parts import Bearing, Coupled, Delay, Microphones, Posterior
-from pyroav.parts.directions import Directions
+from pyroav.parts.directions import Directions, dropouts
 
 Pair = Float[np.ndarray, "2 n"]
 Series = Float[np.ndarray, " steps"]
@@ -27,6 +28,7 @@ _DELAYS = 97
 _FARTHEST_SECONDS = 0.008
 _LEAST_DIFFERENCE = 1e-3  # of a channel's power, once the other's multiple is taken out
 _BLOCK_STEPS, _OVERLAP_STEPS = 1500, 8
+_WINDOW_STEPS = 3  # how far one window reaches over its neighbours
 _SOUND_WEIGHT, _PICTURE_WEIGHT = 0.01, 0.3  # neither bins nor frames are independent
 _CALIBRATION_PASSES = 5
 
@@ -134,11 +136,14 @@ def use_microphones(recording: Recording, gain: Float[Tensor, "frames bins"], fl
         low, high = max(begin - _OVERLAP_STEPS, 0), min(end + _OVERLAP_STEPS, steps)
         span = slice(low * hop, (high - 1) * hop + 1)
         spectra = [stft(samples[:, span] / level, window, hop) for samples in (mixture, speech)]
+        dropped = binary_dilation(dropouts(spectra[0]).numpy(), iterations=_WINDOW_STEPS)
+        spectra = [spectrum * torch.from_numpy(~dropped)[:, None] for spectrum in spectra]
         estimate, worth, heard = _separate(model, Directions(*spectra), seen[low:high])
         evidence[begin:end] = heard[begin - low : end - low]
         at = np.arange(span.start, min(span.stop, mixture.shape[1])) / hop
         entered = [np.clip((at - edge) / _OVERLAP_STEPS + 0.5, 0, 1) for edge in (begin, end)]
         fade = (entered[0] if begin else 1) - (entered[1] if end < steps else 0)
+        fade = fade * np.interp(at, np.arange(low, high), ~binary_dilation(dropped, iterations=_WINDOW_STEPS))
         voice = istft(_limited(estimate, spectra[0], floor), window, hop, len(at)).numpy() * level
         change[:, span] += worth * fade * (voice - limited[:, span])
     return Stereo(recording, channels, change, _follow(model, evidence, seen), evidence, model)

@@ -7,6 +7,8 @@ import torch
 from matplotlib.figure import Figure
 
 import pyroav as pav
+from pyroav.media import stft
+from pyroav.parts.directions import dropouts
 from pyroav.tasks import microphones
 
 RATE = 16_000
@@ -107,6 +109,22 @@ def test_digital_silence_stays_silent(scene, room, monkeypatch):
     monkeypatch.setattr(microphones, "_BLOCK_STEPS", 40)
     mixture = room[1].sound.samples * (np.arange(room[0].shape[1]) > 2.2 * RATE)
     assert not pav.enhance(scene.model, with_samples(room[1], mixture)).sound.samples[:, : 2 * RATE].any()
+
+
+def test_a_microphone_that_cuts_out_leaves_the_mono_result_until_it_is_back(scene, room):
+    mixture, out, back = room[1].sound.samples.copy(), slice(RATE, 3 * RATE), slice(round(3.5 * RATE), None)
+    mixture[1, out] = 0
+    enhanced = pav.enhance(scene.model, with_samples(room[1], mixture))
+    two, one = enhanced.sound.samples, replace(enhanced, stereo=None).sound.samples
+    np.testing.assert_array_equal(two[:, out], one[:, out])
+    assert si_sdr(two[0, back], room[0][0, back]) > si_sdr(one[0, back], room[0][0, back]) + 3
+
+
+def test_a_track_for_each_voice_is_not_taken_for_cutting_out(scene):
+    rival = 2 * scene.noisy.waveform - scene.clean
+    cut = scene.clean * (np.arange(len(rival)) > 2 * RATE)
+    assert not dropouts(stft(np.stack([scene.clean, rival]), 2048, 640)).any()
+    assert dropouts(stft(np.stack([scene.clean, cut]), 2048, 640))[5:45].all()
 
 
 def test_blocks_join_without_a_seam(room, monkeypatch):
