@@ -4,10 +4,12 @@ from dataclasses import replace
 import av
 import numpy as np
 import pytest
+from scipy.signal import correlate
 
 import pyroav as pav
 from pyroav.cli import run
 from pyroav.datasets import mix
+from pyroav.media import save_with_picture
 from pyroav.tasks import synchrony
 
 
@@ -87,6 +89,17 @@ def test_the_command_reports_draws_and_fixes(said, take, tmp_path, capsys):
 
     assert run(["sync", str(source), mouth, f"-o{source}"]) == 1
     assert "is also an input" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["fixed.mkv", "fixed.wav"])
+def test_a_track_that_starts_late_is_moved_whole(said, take, tmp_path, name):
+    said.save(whole := tmp_path / "whole.mkv")
+    save_with_picture(replace(pav.load(whole, video=False), start=0.4), take.sound, source := tmp_path / "late.mkv")
+    pav.sync(source, mouth=said.mouth).save(tmp_path / name)
+    fixed = pav.load(tmp_path / name, video=False)
+    lag = correlate(fixed.waveform, take.waveform).argmax() - len(take.waveform) + 1
+    assert abs(fixed.start + lag / 16_000) < 0.025
+    assert abs(lag) < 400
 
 
 def test_an_offset_in_doubt_is_not_written(take, tmp_path):
