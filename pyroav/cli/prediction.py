@@ -102,4 +102,5 @@ def fill(
     recording = read_speaker(model, source, face, mouth=parse_mouth(mouth), start=start, end=end, progress=True)
     filled = prediction.fill(model, recording, stream, spans)
     _write(filled, output, plot)
-    typer.echo(f"filled {filled.predicted.sum() / recording.front_end.frame_rate:.2f} s of {recording.duration:.2f} s")
+    seconds = filled.predicted.sum() / recording.front_end.frame_rate
+    typer.echo(f"filled {seconds:.2f} s of {filled.recording.duration:.2f} s")

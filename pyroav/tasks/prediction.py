@@ -1,5 +1,6 @@
 """Cross-modal prediction: lips from sound, spectra from lips, and gaps in either."""
 
+from dataclasses import replace
 from typing import Literal, cast
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from pyroav.enhancer.talker import Talker
 from pyroav.errors import InputError
-from pyroav.media import Recording
+from pyroav.media import Recording, Sound
 from pyroav.parts import Coupled
 from pyroav.parts.coupled import seeded
 from pyroav.parts.tracing import as_level
@@ -22,6 +23,7 @@ from pyroav.tasks.prediction_states import Moments
 from pyroav.tasks.recordings import Source, read, require_fitted, require_lips, require_sound
 
 _LEAST_KEPT_SECONDS = 0.5
+_RAGGED_SECONDS = 0.25  # the streams of most files start and end this close together
 
 
 @torch.no_grad()
@@ -37,7 +39,7 @@ def animate(model: Coupled, sound: Source) -> PredictedLips:
 def predict_spectra(model: Coupled, video: Source) -> PredictedSpectra:
     """The spectra that the lips suggest, at the level the model learned. Any sound in the source is ignored."""
     require_fitted(model, "audio")
-    recording = read_speaker(model, video)
+    recording = _as_long_as_the_picture(read_speaker(model, video))
     return _spectra_result(model, recording, _spectra(model, recording))
 
 
@@ -58,6 +60,7 @@ def fill(
     whole = read_speaker(model, source)
     require_sound(whole)
     require_lips(whole)
+    whole = _as_long_as_the_picture(whole) if stream == "audio" else whole
     recording, missing = (without_sound if stream == "audio" else without_lips)(whole, gaps)
     if (~missing).sum() < _LEAST_KEPT_SECONDS * recording.front_end.frame_rate:
         raise InputError(f"{recording.name}: under {_LEAST_KEPT_SECONDS} s of the {stream} lies outside the gaps")
@@ -66,6 +69,18 @@ def fill(
         return PredictedLips(recording, *_arrays(bridge(_lips(model, recording), seen, missing), missing))
     heard = as_level(cast(Tensor, model.observe(recording.with_mouths(None))["audio"]))
     return _spectra_result(model, recording, bridge(_spectra(model, recording), heard, missing), missing)
+
+
+def _as_long_as_the_picture(recording: Recording) -> Recording:
+    """Frames follow the sound, so one that starts late or stops early is made up with silence."""
+    if (sound := recording.sound) is None or (mouths := recording.mouths) is None:
+        return recording
+    lacking = recording.start - mouths.times[0], mouths.times[-1] + mouths.interval - recording.start - sound.duration
+    before, after = (round(seconds * sound.rate) if seconds > _RAGGED_SECONDS else 0 for seconds in lacking)
+    if not before and not after:
+        return recording
+    padded = Sound(np.pad(sound.samples, ((0, 0), (before, after))), sound.rate)
+    return replace(recording, sound=padded, start=recording.start - before / sound.rate)
 
 
 def _lips(model: Coupled, recording: Recording) -> Moments:

@@ -2,6 +2,7 @@ import copy
 import math
 import shlex
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import av
@@ -113,6 +114,19 @@ def test_digital_silence_is_a_gap_already(scene, take):
     filled = pav.fill(scene.model, take.with_sound(pav.Sound(samples, 16_000)), "audio")
     assert filled.predicted[50:60].all()
     assert 10 <= filled.predicted.sum() <= 15
+
+
+def test_picture_beyond_the_sound_is_predicted_too(scene, take):
+    partly = replace(take, sound=pav.Sound(scene.clean[16_000:48_000] + 1e-4, 16_000), start=1.0)
+    assert np.array_equal(pav.predict_spectra(scene.model, partly).mean, pav.predict_spectra(scene.model, take).mean)
+    filled = pav.fill(scene.model, partly, "audio")
+    np.testing.assert_allclose(filled.recording.times, take.times)
+    assert take.times[~filled.predicted][[0, -1]] == pytest.approx([1, 3], abs=0.06)
+
+
+def test_the_lips_survive_fitting_again_with_the_video_frozen(talker, take):
+    again = pav.fit(copy.deepcopy(talker), take, frozen=["video"], passes=1, progress=False).model
+    np.testing.assert_allclose(pav.animate(again, take).mean, pav.animate(talker, take).mean, atol=1e-4)
 
 
 def test_the_bridge_is_the_gaussian_conditional_of_an_autoregression():
