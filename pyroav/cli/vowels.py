@@ -41,8 +41,7 @@ def vowels(
     from pyroav.datasets import find_clips
     from pyroav.media import parse_mouth
     from pyroav.tasks import vowels as task
-    from pyroav.tasks.evaluation_results import prepare_folder
-    from pyroav.tasks.tables import save_text
+    from pyroav.tasks.tables import prepare_folder, save_text
 
     box, inputs = parse_mouth(mouth), find_clips([*(train or ()), *(test or ())])
     results, figure = prepare_folder(output, ["results.json", "vowels.png"], inputs)

@@ -67,6 +67,14 @@ class Tokens:
         return cls(*(np.concatenate([getattr(tokens, field.name) for tokens in several]) for field in fields(cls)))
 
 
+def _with_vowels(words: Iterable[Label]) -> list[Label]:
+    """The labels that name a vowel, renamed to it. Among ARPAbet phones, "s" is a consonant and not GRID's letter."""
+    labels = [word._replace(text=word.text.lower().rstrip("012")) for word in words]  # the digits mark stress
+    if any(label.text in _ARPABET for label in labels):
+        labels = [label for label in labels if len(label.text) > 1]
+    return [label._replace(text=VOWEL_OF[label.text]) for label in labels if label.text in VOWEL_OF]
+
+
 def find_tokens(recording: Recording, words: Iterable[Label]) -> Tokens:
     """A token for each GRID word or ARPAbet vowel among the labels, if it can be both heard and seen.
 
@@ -87,10 +95,10 @@ def find_tokens(recording: Recording, words: Iterable[Label]) -> Tokens:
         return np.add.outer(frames, list(offsets)).clip(0, len(times) - 1)
 
     context, chosen, vowels = range(-REACH, REACH + 1), [], []
-    for start, end, text in words:
+    for start, end, vowel in _with_vowels(words):
         margin = WORD_MARGIN * (end - start)
         inside = np.flatnonzero((times >= start + margin) & (times <= end - margin))
-        if (vowel := VOWEL_OF.get(text.lower())) and len(inside):
+        if len(inside):
             frame = inside[loudness[inside].argmax()]
             if voiced[frame] > 0 and visible[around([frame], context)].all():
                 chosen.append(frame)

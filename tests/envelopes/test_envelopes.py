@@ -58,6 +58,13 @@ def test_words_that_are_unknown_unseen_or_outside_the_clip_are_skipped(spoken):
         find_tokens(recording, words[2:])
 
 
+@pytest.mark.parametrize(("texts", "vowels"), [("S IH1 K S b uw", "ih uw"), ("s b k", "eh iy ey")])
+def test_a_letter_is_a_grid_word_except_among_phones(spoken, texts, vowels):
+    said, recording = spoken
+    labels = [word._replace(text=text) for word, text in zip(said.words, texts.split(), strict=False)]
+    assert find_tokens(recording, labels).vowels.tolist() == vowels.split()
+
+
 def test_a_real_sentence_gives_its_vowels(recordings):
     clip = recordings / "originals" / "lrae3s.mpg"  # lay red at e three soon
     assert find_tokens(pav.load(clip), read_words(clip)).vowels.tolist() == ["ey", "eh", "ae", "iy", "iy", "uw"]
