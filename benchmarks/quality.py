@@ -48,7 +48,8 @@ def quality(data, takes):
     enhancers = default, unenrolled, lambda m: peers.by_rnnoise(m.noisy), lambda m: peers.by_noisereduce(m.noisy)
     for kind, snr_db in [("voices", 0), ("own-voice", 0), ("noises", 0), ("noises", 15)]:
         cases = list(mixtures(data, kind, snr_db, takes))
-        row(f"{kind}, {snr_db} dB", len(cases), *(gained(cases, enhancer) for enhancer in enhancers))
+        cells = ("" if snr_db and enhancer is unenrolled else gained(cases, enhancer) for enhancer in enhancers)
+        row(f"{kind}, {snr_db} dB", len(cases), *cells)
 
 
 def detection(data, takes):

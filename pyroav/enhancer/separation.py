@@ -20,6 +20,7 @@ from pyroav.enhancer.talker import Talker, as_cues, spread_stretches
 Gain = Float[Tensor, "frames bins"]
 _LEARNED_FRAMES = 4500  # a longer recording is learned from stretches spread over it
 _FIRST_PASS_SHARE = 0.15  # the model and the refiner make different mistakes about another talker
+_MOST_REMOVED_BY_EAR = 0.56
 _CLEAN_DB = (24, 32)  # between these ratios of speech to pauses, the enhancer fades out
 
 
@@ -27,6 +28,13 @@ class Separation(NamedTuple):
     gain: Gain
     cues: Cues
     first: FirstPass
+
+
+def _hedged(gain: Bands, spectrum: Spectrum) -> Bands:
+    """By ear alone, keeping little can mean that the talker went out with a similar voice, so some is put back."""
+    weights = band_power(spectrum) * fine().width
+    removed = float(((1 - gain) * weights).sum() / weights.sum())
+    return 1 - (1 - gain) * min(1, _MOST_REMOVED_BY_EAR / max(removed, 1e-9))
 
 
 def _to_bins(gain: Bands, spectrum: Spectrum) -> Gain:
@@ -60,6 +68,8 @@ def separate(
         # Without enrolment the refiner copies some of its own errors, so the model gets something of a veto.
         share = _FIRST_PASS_SHARE * practice.strength
         gain = gain.lerp(first.gain, share) if first.enrolled else gain ** (1 - share) * first.gain**share
+    if first.enrolled and first.reader is None and first.gaps is None:
+        gain = _hedged(gain, steady.spectrum)
     gain = gain.clamp_min(min(max((practice.clearness - _CLEAN_DB[0]) / (_CLEAN_DB[1] - _CLEAN_DB[0]), 0), 1))
     return Separation(_to_bins(gain, scene.spectrum), cues, first)
 

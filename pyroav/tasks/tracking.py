@@ -14,8 +14,9 @@ from pyroav.media.output import PathLike
 from pyroav.parts import Coupled, Lips
 from pyroav.parts.coupled import seeded
 from pyroav.tasks.enhancement import enhance
+from pyroav.tasks.listening import read_speaker
 from pyroav.tasks.microphones import differing_channels
-from pyroav.tasks.recordings import Source, read, require_fitted, require_lips
+from pyroav.tasks.recordings import Source, require_fitted, require_lips
 from pyroav.tasks.tables import save_columns
 
 
@@ -40,7 +41,7 @@ class Track:
 def track(model: Coupled, recording: Source) -> Track:
     """The posterior position of the mouth: the front end's box, moved by the model's latent shift."""
     require_fitted(model, "video")
-    lips, seen = model.streams["video"], read(model, recording)
+    lips, seen = model.streams["video"], read_speaker(model, recording)
     if not isinstance(lips, Lips):
         raise InputError(f"tracking needs a video stream derived from Lips, not {type(lips).__name__}")
     require_lips(seen)

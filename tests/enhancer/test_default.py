@@ -134,6 +134,12 @@ class TestOnRealRecordings:
         for model, sound in [(real[2], "noises/rain"), (None, "noises/rain"), (real[3], "voices/male")]:
             assert pav.detect(model, pav.load(recordings / f"{sound}.flac", end=6), recipe=UNREFINED).labels == []
 
+    def test_by_ear_alone_a_similar_voice_does_not_take_the_talker_with_it(self, recordings):
+        take, other = (pav.load(recordings / name) for name in ("talkers/s4/enrol-01.mkv", "voices/female.flac"))
+        model, clean = pav.fit(pav.preset(), take.excerpt(0, 15.5)).model, take.excerpt(15.5)
+        noisy = clean.with_sound(pav.Sound(mix(clean.waveform, other.waveform, snr_db=0), 16_000))
+        assert gained(model, noisy, clean.waveform, use="audio", recipe=pav.Recipe(steps=40)) > 0
+
     def test_a_model_of_the_wrong_person_does_not_erase_the_speech(self, real):
         clean, mixed, _, stranger = real
         assert gained(stranger, mixed("voices/female.flac"), clean.waveform, recipe=QUICK) > 0
