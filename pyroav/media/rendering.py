@@ -31,7 +31,9 @@ def save_video(
         raise InputError(f"{path}: frames must be [H, W] or [H, W, 3], not {list(first.shape)}")
     rate = Fraction(fps).limit_denominator(1001)
     with open_output(path, H264_SUFFIXES) as container:
-        stream = container.add_stream("libx264", rate=rate, options={"crf": "17", "preset": "veryfast"})
+        # With its macroblock tree, x264 can give other bytes for the same frames.
+        options = {"crf": "17", "preset": "veryfast", "x264-params": "mbtree=0:threads=1"}
+        stream = container.add_stream("libx264", rate=rate, options=options)
         stream.height, stream.width = first.shape[:2]
         # The form that every player takes halves the colour planes, which needs even sides.
         stream.pix_fmt = "yuv444p" if stream.height % 2 or stream.width % 2 else "yuv420p"
