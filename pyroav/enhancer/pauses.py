@@ -1,15 +1,17 @@
 """Finding the frames where the talker is silent, which are all the enhancer knows of the interference alone."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from pyroav.enhancer.bands import Spectrum, band_power, envelope, local_levels, loudness
+from pyroav.enhancer.bands import Spectrum, at_unit_power, band_power, envelope, filtered, fine, local_levels, loudness
 from pyroav.enhancer.scene import Scene
-from pyroav.enhancer.series import lowest
+from pyroav.enhancer.series import lowest, moving
 
+_AUDIBLE = 0.004  # of the power, in the average bin
 SHARE = 0.3  # of the frames are taken for pauses
 _LEAST_SHARE = 0.16  # with fewer true pauses than this, those frames would hold too much speech
 
@@ -48,6 +50,19 @@ def too_few(resting: Bool[Tensor, " frames"]) -> bool:
 def quietest(scene: Scene) -> Bool[Tensor, " frames"]:
     """The tenth of the frames that are quietest, both outright and for their neighbourhood."""
     return lowest(local_levels(scene.spectrum).mean(1) + loudness(envelope(scene.spectrum), 1), 0.1)
+
+
+def without_background(scene: Scene) -> Scene:
+    """An enrolment less its steady background, if it has one. Left in, it would make every frame look like speech."""
+    bands = band_power(scene.spectrum)
+    steady = moving(bands[quietest(scene)].mean(0), 5)
+    if (steady / (bands.mean(0) + 1e-20)) @ fine().width < _AUDIBLE * fine().width.sum():
+        return scene
+    # Over whole pauses, because a murmur is louder than its quietest moments.
+    steady = moving(bands[lowest(moving(bands.mean(1), 15), 0.2)].mean(0), 5)
+    nearby = moving(moving(bands, 3).T, 3).T
+    gain = (1 - 3 * steady / (nearby + 1e-20)).clamp_min(0.03)
+    return replace(scene, spectrum=at_unit_power(filtered(scene.spectrum, gain)))
 
 
 def with_sample(pauses: Spectrum, sample: Spectrum | None) -> Spectrum:

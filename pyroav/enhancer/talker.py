@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from pyroav import inference
 from pyroav.enhancer.bands import BANDS, FRONT_END, Bands, Spectrum, band_power, envelope
 from pyroav.enhancer.lip_reader import LipLessons, LipReader, Readings
+from pyroav.enhancer.pauses import without_background
 from pyroav.enhancer.refiner import Cues
 from pyroav.enhancer.remixing import Voice, at_speeds, waveform
 from pyroav.enhancer.scene import LipFeatures, Scene
@@ -132,7 +133,7 @@ class Talker(Coupled):
 
     def enrol(self, recordings: Sequence[Recording], seed: int = 0, **options: Any) -> inference.Fit:
         """Learn the lip reader, states and sprite from clean recordings. A fitted model adds them to its own."""
-        scenes = [Scene.of(recording) for recording in recordings if recording.sound is not None]
+        scenes = [without_background(Scene.of(recording)) for recording in recordings if recording.sound is not None]
         if len(self.memory.samples):
             scenes.append(self.memory.scene_without(scenes))
         scene = Scene(*(torch.cat(parts) for parts in zip(*(vars(scene).values() for scene in scenes), strict=True)))

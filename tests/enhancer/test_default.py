@@ -140,6 +140,12 @@ class TestOnRealRecordings:
         noisy = clean.with_sound(pav.Sound(mix(clean.waveform, other.waveform, snr_db=0), 16_000))
         assert gained(model, noisy, clean.waveform, use="audio", recipe=pav.Recipe(steps=40)) > 0
 
+    def test_a_slightly_noisy_enrolment_still_works(self, real, recordings):
+        clean, mixed, _, _ = real
+        take, rain = (pav.load(recordings / name) for name in ("talkers/s1/enrol-01.mkv", "noises/rain.flac"))
+        model = pav.fit(pav.preset(), take.with_sound(pav.Sound(mix(take.waveform, rain.waveform, 20), 16_000))).model
+        assert gained(model, mixed("voices/male.flac"), clean.waveform, recipe=QUICK) > 5
+
     def test_a_model_of_the_wrong_person_does_not_erase_the_speech(self, real):
         clean, mixed, _, stranger = real
         assert gained(stranger, mixed("voices/female.flac"), clean.waveform, recipe=QUICK) > 0
