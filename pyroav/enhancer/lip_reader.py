@@ -9,11 +9,12 @@ from torch.nn.functional import normalize
 
 from pyroav.enhancer.bands import MELS, envelope
 from pyroav.enhancer.scene import SHAPE_FEATURES, LipFeatures, Scene
-from pyroav.enhancer.series import moving, standard
+from pyroav.enhancer.series import context_window, moving, standard
 
 Readings = Float[Tensor, "frames targets"]
 _COMPONENTS = 16  # of the shape, and as many of the motion
 _LAGS = (-24, -18, -12, -8, -6, -4, -2, 0, 2, 4, 6, 8, 12, 18, 24)
+_FADE_FRAMES = 16
 _MOST_ANCHORS = 3000
 _HELD_OUT_FRAMES, _GUARD_FRAMES = 100, 10
 _BLOCK_FRAMES = 2000
@@ -29,12 +30,6 @@ def _basis(lips: LipFeatures) -> Float[Tensor, "features components"]:
     return torch.block_diag(*blocks)
 
 
-def _context(components: Float[Tensor, "frames components"], frames: Tensor) -> Float[Tensor, "chosen context"]:
-    lags = torch.tensor(_LAGS)
-    window = components[(frames[:, None] + lags).clamp(0, len(components) - 1)]
-    return (window * torch.exp(-lags.abs() / 16)[:, None]).flatten(1)
-
-
 class LipReader(NamedTuple):
     """Kernel ridge regression from half a second of lips on each side. It grows with the footage it learns from."""
 
@@ -47,7 +42,8 @@ class LipReader(NamedTuple):
     def __call__(self, lips: LipFeatures) -> Readings:
         components = lips @ self.basis
         blocks = torch.arange(len(lips)).split(_BLOCK_FRAMES)
-        return torch.cat([self._kernel(_context(components, block)) @ self.weights for block in blocks]) + self.mean
+        contexts = (context_window(components, block, _LAGS, _FADE_FRAMES) for block in blocks)
+        return torch.cat([self._kernel(context) @ self.weights for context in contexts]) + self.mean
 
     def familiarity(self, scene: Scene) -> float:
         """How much of these lips' variance the reader's components hold, against their own: lower for a stranger."""
@@ -66,7 +62,7 @@ class LipLessons:
     def __init__(self, scene: Scene) -> None:
         seen, basis = scene.visible.nonzero()[:, 0], _basis(scene.lips[scene.visible])
         self.chosen = seen[:: max(2, -(-len(seen) // _MOST_ANCHORS))]  # neighbours share a picture
-        context = _context(scene.lips @ basis, torch.arange(len(scene)))
+        context = context_window(scene.lips @ basis, torch.arange(len(scene)), _LAGS, _FADE_FRAMES)
         gaps = torch.cdist(context, context[self.chosen])
         self.parts = basis, context[self.chosen], gaps.mean() + 1e-9
         self.kernel = gaps.div_(-self.parts[2]).exp_()

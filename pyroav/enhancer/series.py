@@ -1,7 +1,9 @@
 """Small operations on time series, with frames along the first axis."""
 
+from collections.abc import Sequence
+
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 from torch.nn import functional
 
@@ -31,3 +33,12 @@ def resampled(series: Float[Tensor, "frames *shape"], positions: Float[Tensor, "
     positions = positions.clamp(0, len(series) - 1)
     share = positions.frac().to(series).view(-1, *[1] * (series.dim() - 1))
     return torch.lerp(series[positions.long()], series[positions.ceil().long()], share)
+
+
+def context_window(
+    series: Float[Tensor, "frames columns"], frames: Int[Tensor, " chosen"], lags: Sequence[int], fade: float
+) -> Float[Tensor, "chosen lags*columns"]:
+    """The rows at these lags from each frame, side by side, fading by a factor of e every `fade` frames."""
+    offsets = torch.tensor(lags)
+    window = series[(frames[:, None] + offsets).clamp(0, len(series) - 1)]
+    return (window * torch.exp(-offsets.abs() / fade)[:, None]).flatten(1)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pyroav.distributions import power
 from pyroav.enhancer.bands import HERTZ_PER_BIN, Spectrum, at_unit_power, mel
-from pyroav.enhancer.series import moving
+from pyroav.enhancer.series import context_window, moving
 from pyroav.enhancer.talker import Talker
 from pyroav.media import Recording
 from pyroav.tasks.prediction_states import Moments, highest_frequency
@@ -34,12 +34,6 @@ def _above_noise(spectrum: Spectrum, highest: float) -> tuple[Float[Tensor, "fra
     return speech / level, noise / level
 
 
-def _context(levels: Float[Tensor, "frames mels"], frames: Int[Tensor, " chosen"]) -> Float[Tensor, "chosen context"]:
-    lags = torch.tensor(_LAGS)
-    window = levels[(frames[:, None] + lags).clamp(0, len(levels) - 1)]
-    return (window * torch.exp(-lags.abs() / _FADE_FRAMES)[:, None]).flatten(1)
-
-
 def remembered_factors(model: Talker) -> tuple[Int[Tensor, " anchors"], Float[Tensor, "anchors factors"]]:
     """The enrolment frames that the lip reader kept, and the sprite's factors on them: the middle of each anchor."""
     reader, seen = model.memory.reader, model.memory.cues[:, -1].nonzero()[:, 0]
@@ -52,7 +46,7 @@ def lips_from_memory(model: Talker, recording: Recording) -> Moments:
     heard, noise = _above_noise(cast(Tensor, recording.spectrum), highest)
     enrolled, own_noise = _above_noise(model.memory.voice.spectrum, highest)
     floor = (_FLOOR_OVER_NOISE * noise.maximum(own_noise)).clamp_min(_FLOOR)  # what either hides is hidden in both
-    known = _context(torch.log1p(enrolled / floor), frames)
+    known = context_window(torch.log1p(enrolled / floor), frames, _LAGS, _FADE_FRAMES)
     gaps = torch.cdist(known, known)
     width, middle = gaps.mean() + 1e-9, factors.mean(0)
     root = torch.linalg.cholesky(torch.exp(-gaps / width) + _NOISE * torch.eye(len(known)))
@@ -61,7 +55,7 @@ def lips_from_memory(model: Talker, recording: Recording) -> Moments:
 
     levels, means, shares = torch.log1p(heard / floor), [], []
     for block in torch.arange(len(levels)).split(_BLOCK_FRAMES):
-        kernel = torch.exp(-torch.cdist(known, _context(levels, block)) / width)
+        kernel = torch.exp(-torch.cdist(known, context_window(levels, block, _LAGS, _FADE_FRAMES)) / width)
         reach = torch.linalg.solve_triangular(root, kernel, upper=False)
         means.append(reach.T @ whitened + middle)
         shares.append(1 + _NOISE - reach.square().sum(0))
