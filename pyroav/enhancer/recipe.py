@@ -25,6 +25,11 @@ class Recipe:
         if min(self.noise_states, self.steps) < 1 or min(self.adaptation_passes, self.rounds) < 0:
             raise InputError("a recipe needs at least one noise state and one step, and no negative counts")
 
+    @classmethod
+    def fast(cls) -> "Recipe":
+        """What `--fast` uses."""
+        return cls(rounds=2, steps=70)
+
 
 class Request(NamedTuple):
     recipe: Recipe

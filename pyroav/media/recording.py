@@ -28,6 +28,8 @@ class Recording:
     :param start: where frame 0 lies on the file's own timeline, the one a player shows. `times`, `mouths.times` and
         `excerpt` all use that timeline.
     :param is_excerpt: whether this is a stretch of its source and not all of it.
+    :param sound_source: the file that the sound came from, if that is not `source`.
+    :param track: the sound track that was asked for, counted from 1; None for the one that a player chooses.
     """
 
     sound: Sound | None
@@ -37,6 +39,8 @@ class Recording:
     source: Path | None = None
     start: float = 0.0
     is_excerpt: bool = False
+    sound_source: Path | None = None
+    track: int | None = None
 
     def __post_init__(self) -> None:
         if self.sound is None and self.mouths is None:
@@ -73,6 +77,11 @@ class Recording:
             pictures = ((index / float(fps), Picture(grey)) for index, grey in enumerate(greys))
             mouths = crop_mouths(pictures, mouth, front_end, name)
         return cls(None if samples is None else Sound(samples, rate), mouths, front_end, name)
+
+    @property
+    def files(self) -> list[Path]:
+        """What it was read from, which no output may replace."""
+        return [path for path in (self.source, self.sound_source) if path]
 
     @property
     def duration(self) -> float:
