@@ -23,6 +23,12 @@ Face = Annotated[
 ]
 Start = Annotated[float | None, Option(help="Read from this second.")]
 End = Annotated[float | None, Option(help="Read up to this second.")]
+Audio = Annotated[Path | None, Option(help="Take the sound from this file, which starts together with the picture.")]
+Track = Annotated[int | None, Option(min=1, help="The sound track, counted from 1.  [default: a player's choice]")]
+Cache = Annotated[
+    Path | None, Option(help="Keep the mouth crops in this folder for next time.  [default: $PYROAV_CACHE, or none]")
+]
+Device = Annotated[str, Option(help="Where to compute: cpu, cuda or cuda:N.")]
 Preview = Annotated[Path | None, Option(help="Also write the mouth crops to this PNG.")]
 Noise = Annotated[Path | None, Option(help="A sample of the interference alone.")]
 Use = Annotated[Literal["both", "audio", "video"], Option(help="The streams that decide what is speech.")]

@@ -33,7 +33,7 @@ def save_annotated(recording: Recording, marks: Callable[[float], Sequence[Mark]
     """Encode the recording's source at 25 fps with its sound, drawing the marks for the time of each picture."""
     if recording.source is None:
         raise InputError(f"{recording.name}: was not read from a file, so it has no picture to annotate")
-    check_output(path, [recording.source], H264_SUFFIXES)
+    check_output(path, recording.files, H264_SUFFIXES)
     times = recording.start + np.arange(max(round(recording.duration * FPS), 1)) / FPS
     with open_input(recording.source) as container:
         if (stream := picture_stream(container)) is None:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
+from numbers import Integral
 from pathlib import Path
 from typing import Any, cast
 
@@ -36,9 +37,16 @@ def open_input(path: PathLike) -> Iterator[InputContainer]:
         yield container
 
 
-def sound_stream(container: InputContainer) -> av.AudioStream | None:
-    """The track that a player would choose: the default one, or else the first."""
-    return cast(av.AudioStream | None, _preferred(list(container.streams.audio)))
+def sound_stream(container: InputContainer, track: int | None = None, name: PathLike = "") -> av.AudioStream | None:
+    """A track counted from 1, or the one that a player would choose: the default one, or else the first."""
+    tracks = container.streams.audio
+    if track is None:
+        return cast(av.AudioStream | None, _preferred(list(tracks)))
+    if not isinstance(track, Integral) or not 1 <= track <= len(tracks):
+        raise InputError(f"{name}: there is no sound track {track!r}; it has {len(tracks)}, counted from 1")
+    if tracks[track - 1].codec_context is None:
+        raise InputError(f"{name}: sound track {track} cannot be decoded")
+    return tracks[track - 1]
 
 
 def picture_stream(container: InputContainer) -> av.VideoStream | None:
@@ -56,7 +64,7 @@ def is_format(container: InputContainer, names: set[str]) -> bool:
 
 
 class Reader:
-    """Packets and frames of an open file. Damage is skipped, and remembered for `report_damage`."""
+    """Packets and frames of an open file. Damage is skipped, and its first time kept in `damaged_at`."""
 
     def __init__(self, container: InputContainer) -> None:
         self.container = container
@@ -104,11 +112,6 @@ class Reader:
         flush.time_base = cast(Fraction, stream.time_base)  # frames take their time base from the packet
         yield from self._decode(stream, flush)
 
-    def report_damage(self, path: PathLike, what: str) -> None:
-        if self.damaged_at is not None:
-            message = "%s: the %s is damaged or cut short near %.2f s; using what decodes"
-            logging.getLogger("pyroav").warning(message, path, what, self.damaged_at)
-
     def _decode(self, stream: av.AudioStream | av.VideoStream, packet: av.Packet) -> list[Any]:
         try:
             return stream.decode(packet)
@@ -119,6 +122,12 @@ class Reader:
     def _note_damage(self, time: float | None = None) -> None:
         if self.damaged_at is None:
             self.damaged_at = self.position if time is None else time
+
+
+def report_damage(path: PathLike, what: str, time: float | None) -> None:
+    if time is not None:
+        message = "%s: the %s is damaged or cut short near %.2f s; using what decodes"
+        logging.getLogger("pyroav").warning(message, path, what, time)
 
 
 def _preferred(streams: list[Stream]) -> Stream | None:

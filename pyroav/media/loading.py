@@ -1,14 +1,16 @@
 """From a file to a recording."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import av
 
 from pyroav.errors import InputError
+from pyroav.media.cache import Cropped, cached
 from pyroav.media.crowd import crop_every_mouth
-from pyroav.media.decoding import Reader, open_input, picture_stream
+from pyroav.media.decoding import Reader, open_input, picture_stream, report_damage
 from pyroav.media.front_end import DEFAULT_FRONT_END, FrontEnd
 from pyroav.media.mouths import NEAR_SECONDS, MouthChoice, Mouths, crop_mouths, parse_mouth
 from pyroav.media.output import PathLike
@@ -16,9 +18,6 @@ from pyroav.media.picture import Picture, read_pictures
 from pyroav.media.recording import Recording, stretch
 from pyroav.media.soundtrack import read_sound
 from pyroav.progress import progress_bar
-
-Pictures = Iterator[tuple[float, Picture]]
-Cropper = Callable[[Pictures], list[Mouths]]
 
 
 def load(
@@ -30,6 +29,8 @@ def load(
     front_end: FrontEnd = DEFAULT_FRONT_END,
     video: bool = True,
     audio: PathLike | None = None,
+    track: int | None = None,
+    cache: PathLike | None = None,
     progress: bool = False,
 ) -> Recording:
     """Read a file's sound and mouth crops. A file that lacks one of them loads with that one None.
@@ -40,74 +41,76 @@ def load(
     :param end: seconds up to which to read. An end beyond the file's means its end.
     :param video: False skips the picture.
     :param audio: another file to take the sound from, which starts together with this one.
+    :param track: the sound track, counted from 1, in place of the one that a player chooses.
+    :param cache: a folder that keeps the crops for next time; by default the one that PYROAV_CACHE names, or none.
     """
-
-    def crop(pictures: Pictures) -> list[Mouths]:
-        return [mouths] if (mouths := crop_mouths(pictures, mouth, front_end, str(path))) else []
-
-    return _load(path, crop if video else None, start, end, front_end, audio, progress)[0]
+    return _Loader(path, mouth, start, end, front_end, video, audio, track, cache, progress).read(every_face=False)[0]
 
 
-def load_faces(
-    path: PathLike,
-    *,
-    mouth: MouthChoice = "auto",
-    start: float | None = None,
-    end: float | None = None,
-    front_end: FrontEnd = DEFAULT_FRONT_END,
-    video: bool = True,
-    audio: PathLike | None = None,
-    progress: bool = False,
-) -> list[Recording]:
+def load_faces(path: PathLike, **options: Any) -> list[Recording]:
     """As `load`, but a recording for each face on screen, from left to right. There is always at least one."""
-    if video and isinstance(mouth, str) and parse_mouth(mouth) == "auto":
-        return _load(path, partial(crop_every_mouth, front_end=front_end), start, end, front_end, audio, progress)
-    return [
-        load(path, mouth=mouth, start=start, end=end, front_end=front_end, video=video, audio=audio, progress=progress)
-    ]
+    return _Loader(path, **options).read(every_face=True)
 
 
-def _load(
-    path: PathLike,
-    crop: Cropper | None,
-    start: float | None,
-    end: float | None,
-    front_end: FrontEnd,
-    audio: PathLike | None,
-    progress: bool,
-) -> list[Recording]:
-    name = str(path)
-    low, high = stretch(start, end, name)
-    is_excerpt = start is not None or end is not None
-    heard = read_sound(path if audio is None else audio, low, high)
-    if heard is None and (audio is not None or not crop):
-        raise InputError(f"{audio or path}: has no sound")
-    slack = 0 if heard is None else NEAR_SECONDS  # the picture nearest to a frame may lie just outside the stretch
-    faces = _read_mouths(path, crop, low - slack, high + slack, progress) if crop else []
-    if heard is not None:
-        sound, first = heard
-    elif faces:
-        sound, first = None, float(faces[0].times[0])
-    else:
-        raise InputError(f"{path}: has neither sound nor picture" + " in that stretch" * is_excerpt)
-    seen: Sequence[Mouths | None] = [*faces] or [None]
-    return [Recording(sound, mouths, front_end, name, Path(path).absolute(), first, is_excerpt) for mouths in seen]
+@dataclass
+class _Loader:
+    path: PathLike
+    mouth: MouthChoice = "auto"
+    start: float | None = None
+    end: float | None = None
+    front_end: FrontEnd = DEFAULT_FRONT_END
+    video: bool = True
+    audio: PathLike | None = None
+    track: int | None = None
+    cache: PathLike | None = None
+    progress: bool = False
 
+    def read(self, every_face: bool) -> list[Recording]:
+        name, sound_file = str(self.path), self.path if self.audio is None else self.audio
+        low, high = stretch(self.start, self.end, name)
+        is_excerpt = self.start is not None or self.end is not None
+        with open_input(self.path) as container:
+            watch = self.video and picture_stream(container) is not None
+        heard = read_sound(sound_file, low, high, self.track, self.progress)
+        if heard is None and (self.audio is not None or not self.video):
+            raise InputError(f"{sound_file}: has no sound")
+        slack = 0 if heard is None else NEAR_SECONDS  # the picture nearest to a frame may lie just outside the stretch
+        faces = self._mouths(every_face, low - slack, high + slack) if watch else []
+        if heard is not None:
+            sound, first = heard
+        elif faces:
+            sound, first = None, float(faces[0].times[0])
+        else:
+            raise InputError(f"{name}: has neither sound nor picture" + " in that stretch" * is_excerpt)
+        source, sound_source = Path(self.path).absolute(), None if self.audio is None else Path(self.audio).absolute()
+        seen: Sequence[Mouths | None] = [*faces] or [None]
+        return [
+            Recording(sound, mouths, self.front_end, name, source, first, is_excerpt, sound_source, self.track)
+            for mouths in seen
+        ]
 
-def _read_mouths(path: PathLike, crop: Cropper, start: float, end: float, progress: bool) -> list[Mouths]:
-    with open_input(path) as container:
-        if (stream := picture_stream(container)) is None:
-            return []
-        reader, first = Reader(container), max(start, 0)
-        total = min(container.duration / av.time_base, end) - first if container.duration else None
-        with progress_bar(f"Reading {Path(path).name}", total, progress) as report:
-
-            def pictures() -> Pictures:
-                for index, (time, picture) in enumerate(read_pictures(reader, stream, start, end)):
-                    if index % 25 == 0:
-                        report(time - first, f"{time:.0f} s")
-                    yield time, picture
-
-            faces = crop(pictures())
-        reader.report_damage(path, "picture")
+    def _mouths(self, every_face: bool, start: float, end: float) -> list[Mouths]:
+        mouth = parse_mouth(self.mouth) if isinstance(self.mouth, str) else tuple(self.mouth)
+        every_face = every_face and mouth == "auto"
+        settings = every_face, mouth, float(start), float(end), self.front_end
+        faces, damaged_at = cached(self.cache, self.path, settings, lambda: self._crop(every_face, start, end))
+        report_damage(self.path, "picture", damaged_at)
         return faces
+
+    def _crop(self, every_face: bool, start: float, end: float) -> Cropped:
+        with open_input(self.path) as container:
+            reader, stream, first = Reader(container), picture_stream(container), max(start, 0)
+            assert stream is not None
+            total = min(container.duration / av.time_base, end) - first if container.duration else None
+            with progress_bar(f"Reading {Path(self.path).name}", total, self.progress) as report:
+
+                def pictures() -> Iterator[tuple[float, Picture]]:
+                    for index, (time, picture) in enumerate(read_pictures(reader, stream, start, end)):
+                        if index % 25 == 0:
+                            report(time - first, f"{time:.0f} s")
+                        yield time, picture
+
+                if every_face:
+                    return Cropped(crop_every_mouth(pictures(), self.front_end), reader.damaged_at)
+                mouths = crop_mouths(pictures(), self.mouth, self.front_end, str(self.path))
+                return Cropped([mouths] if mouths else [], reader.damaged_at)

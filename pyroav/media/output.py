@@ -31,6 +31,14 @@ def check_output(path: PathLike, inputs: Iterable[PathLike] = (), suffixes: Coll
         _create_beside(path).unlink()
 
 
+def make_folder(folder: PathLike, private: bool = False) -> None:
+    """Make a folder and its parents, unless it is there. A private one is for its owner alone."""
+    try:
+        Path(folder).mkdir(0o700 if private else 0o777, parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be used as a folder ({error.strerror})") from error
+
+
 @contextmanager
 def atomic_output(path: PathLike) -> Iterator[Path]:
     """Yield a temporary path with the same folder and suffix, which becomes `path` only if the block succeeds."""

@@ -53,10 +53,12 @@ def save_with_picture(recording: Recording, sound: Sound, path: PathLike) -> Non
     """
     if recording.source is None:
         raise InputError(f"{recording.name}: was not read from a file, so it has no picture to copy into {path}")
+    check_output(path, recording.files)
     check_picture_output(recording.source, path)
     start, end = (recording.start, recording.start + sound.duration) if recording.is_excerpt else (-math.inf, math.inf)
     with open_input(recording.source) as source, open_output(path, VIDEO_SUFFIXES) as output:
-        picture, replaced = cast(Stream, picture_stream(source)), sound_stream(source)
+        picture = cast(Stream, picture_stream(source))
+        replaced = sound_stream(source, None if recording.sound_source else recording.track, recording.name)
         zero = _last_frame_time(recording.source, picture.index, start) if recording.is_excerpt else 0.0
         output.metadata.update(source.metadata)
         picture_copy = _add_copy(output, picture)

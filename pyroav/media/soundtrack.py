@@ -9,7 +9,7 @@ from jaxtyping import Float, Float32, Int
 from scipy.ndimage import median_filter
 
 from pyroav.errors import InputError
-from pyroav.media.decoding import Reader, is_format, open_input, sound_stream
+from pyroav.media.decoding import Reader, is_format, open_input, report_damage, sound_stream
 from pyroav.media.output import PathLike
 from pyroav.media.sound import Sound
 
@@ -19,10 +19,12 @@ SLACK_SECONDS = 2.0
 LONGEST_GAP_SECONDS = 3600.0
 
 
-def read_sound(path: PathLike, start: float, end: float) -> tuple[Sound, float] | None:
+def read_sound(
+    path: PathLike, start: float, end: float, track: int | None = None, progress: bool = False
+) -> tuple[Sound, float] | None:
     """The sound between two times and the time of its first sample; None if the file has no sound."""
     with open_input(path) as container:
-        if (stream := sound_stream(container)) is None:
+        if (stream := sound_stream(container, track, path)) is None:
             return None
         reader = Reader(container)
         times, lengths, kept, rate = [], [], {}, 0
@@ -37,7 +39,7 @@ def read_sound(path: PathLike, start: float, end: float) -> tuple[Sound, float] 
             if reader.damaged_at is None:
                 return None
             raise InputError(f"{path}: its sound cannot be decoded")
-        reader.report_damage(path, "sound")
+        report_damage(path, "sound", reader.damaged_at)
         positions = _place(np.array(times) - times[0], np.array(lengths), rate, path)
         total = int(positions[-1]) + lengths[-1]
         if is_format(container, {"mov"}) and stream.duration and stream.time_base:

@@ -1,7 +1,10 @@
 """Getting recordings that suit a model, and refusing those that cannot be used."""
 
+import logging
 import os
 from typing import Any
+
+import numpy as np
 
 from pyroav.errors import InputError
 from pyroav.media import FrontEnd, Recording, load
@@ -10,6 +13,8 @@ from pyroav.parts import Coupled
 
 Source = Recording | PathLike
 SHORTEST_SECONDS = 0.25
+HIDDEN_SECONDS = 0.5  # a face lost for less is not worth a line
+MOST_LISTED = 10
 NO_FACE = "no face was found; give the lips' box with --mouth X,Y,W,H, or --mouth whole if they fill the picture"
 
 
@@ -40,6 +45,26 @@ def require_lips(recording: Recording) -> None:
         raise InputError(f"{recording.name}: has no picture")
     if not recording.lips_visible.any():
         raise InputError(f"{recording.name}: {NO_FACE}")
+
+
+def hidden_stretches(recording: Recording) -> list[tuple[float, float]]:
+    """From when to when no face is seen, in seconds on the file's timeline. Brief losses are left out."""
+    edges = np.flatnonzero(np.diff(~recording.lips_visible.numpy(), prepend=False, append=False))
+    seconds = recording.start + np.minimum(edges / recording.front_end.frame_rate, recording.duration)
+    return [(start, end) for start, end in seconds.reshape(-1, 2).tolist() if end - start >= HIDDEN_SECONDS]
+
+
+def report_hidden(recording: Recording) -> None:
+    """Warn of the stretches without a face, if one is seen at other times. Of many, the longest are listed."""
+    if not (recording.lips_visible.any() and (hidden := hidden_stretches(recording))):
+        return
+    longest = sorted(hidden, key=lambda times: times[0] - times[1])[:MOST_LISTED]
+    listed = ", ".join(f"{start:.1f}-{end:.1f} s" for start, end in sorted(longest))
+    if shorter := len(hidden) - len(longest):
+        listed += f" and {shorter} shorter, {sum(end - start for start, end in hidden):.0f} s in all"
+    logging.getLogger("pyroav").warning(
+        "%s: no face is seen at %s. Using the sound alone there.", recording.name, listed
+    )
 
 
 def require_fitted(model: Coupled, stream: str) -> None:

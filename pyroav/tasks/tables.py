@@ -5,17 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from pyroav.errors import InputError
 from pyroav.media import AUDIO_SUFFIXES, VIDEO_SUFFIXES, Recording, atomic_output, check_output, check_picture_output
-from pyroav.media.output import PathLike
+from pyroav.media.output import PathLike, make_folder
 
 
 def prepare_folder(folder: PathLike, names: Iterable[str], inputs: Collection[PathLike] = ()) -> list[Path]:
     """Make a folder if need be, and refuse it unless files of these names can be written there."""
-    try:
-        Path(folder).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be used as a folder ({error.strerror})") from error
+    make_folder(folder)
     paths = [Path(folder, name) for name in names]
     for path in paths:
         check_output(path, inputs)
@@ -30,8 +26,8 @@ def check_sound_output(path: PathLike, source: PathLike | None) -> None:
 
 
 def save_text(path: PathLike, text: str, about: Recording | None = None) -> None:
-    """Write UTF-8 atomically, and never over the file that the text is `about`."""
-    check_output(path, [about.source] if about and about.source else [])
+    """Write UTF-8 atomically, and never over the files that the text is `about`."""
+    check_output(path, about.files if about else ())
     with atomic_output(path) as temporary:
         temporary.write_text(text, encoding="utf-8")
 
