@@ -9,12 +9,12 @@ from typing import NamedTuple, cast
 
 import av
 import numpy as np
-import soxr
 from av.container import OutputContainer
 from jaxtyping import Float
 
 from pyroav.errors import InputError
 from pyroav.media.output import PathLike, atomic_output, check_output
+from pyroav.media.samples import blocks, extremes, resampled
 
 
 class Format(NamedTuple):
@@ -51,7 +51,7 @@ LAYOUTS = {3: "3.0", 4: "quad"}  # FFmpeg's own choices for these counts are one
 LOSSLESS_PEAK = 1.0
 LOSSY_PEAK = 0.89  # a lossy codec's output overshoots its input
 BITS_PER_CHANNEL = 96_000
-BLOCK_SAMPLES = 16_384
+FRAME_SAMPLES = 16_384
 
 
 def ffmpeg_name(path: PathLike) -> str:
@@ -93,7 +93,7 @@ def add_sound(
         rates = [44_100, 48_000]  # its lower rates do not take the bit rate, and few players take them
     if rate not in rates:
         allowed = min((other for other in rates if other > rate), default=max(rates))
-        samples, rate = soxr.resample(samples.T, rate, allowed).T, allowed
+        samples, rate = resampled(samples, rate, allowed), allowed
     layout = LAYOUTS.get(channels, f"{channels}c")
     container.container_options["movie_timescale"] = str(rate)  # or MP4 rounds the sound's start and length to 1 ms
     stream = cast(av.AudioStream, container.add_stream(codec, rate=rate, layout=layout))
@@ -104,11 +104,14 @@ def add_sound(
     level = _safe_level(samples, LOSSLESS_PEAK if codec in LOSSLESS_SAMPLE_FORMATS else LOSSY_PEAK, path)
 
     def packets() -> Iterator[av.Packet]:
-        for first in range(0, samples.shape[1], BLOCK_SAMPLES):
-            interleaved = (samples[:, first : first + BLOCK_SAMPLES].T * level).astype(np.float32).reshape(1, -1)
-            frame = av.AudioFrame.from_ndarray(interleaved, format="flt", layout=layout)
-            frame.sample_rate, frame.time_base, frame.pts = rate, Fraction(1, rate), round(start * rate) + first
-            yield from stream.encode(frame)
+        pts = round(start * rate)
+        for block in blocks(samples):
+            for first in range(0, block.shape[1], FRAME_SAMPLES):
+                interleaved = np.stack(list(block[:, first : first + FRAME_SAMPLES] * level), 1).reshape(1, -1)
+                frame = av.AudioFrame.from_ndarray(interleaved, format="flt", layout=layout)
+                frame.sample_rate, frame.time_base, frame.pts = rate, Fraction(1, rate), pts
+                pts += frame.samples
+                yield from stream.encode(frame)
         yield from stream.encode(None)
 
     return stream, packets()
@@ -120,7 +123,7 @@ def packet_time(packet: av.Packet) -> float:
 
 
 def _safe_level(samples: np.ndarray, ceiling: float, path: PathLike) -> float:
-    peak = float(max(samples.max(), -samples.min()))
+    peak = float(np.abs(extremes(samples)).max())
     if peak <= ceiling:
         return 1.0
     lowered = 20 * np.log10(peak / ceiling)

@@ -1,14 +1,15 @@
 """Sound at its own rate and channels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
-import soxr
-from jaxtyping import Float32
+from jaxtyping import Float32, Float64
 
 from pyroav.errors import InputError
 from pyroav.media.encoding import AUDIO_SUFFIXES, add_sound, open_output
 from pyroav.media.output import PathLike
+from pyroav.media.samples import blocks, extremes, joined, resampled
 
 DEAD_CHANNEL_POWER = 1e-4  # relative to the loudest channel
 OPPOSITE_CORRELATION = -0.3
@@ -16,10 +17,17 @@ OPPOSITE_CORRELATION = -0.3
 
 @dataclass(eq=False)
 class Sound:
-    """Samples with full scale at 1, and their rate in Hz. A one-dimensional array is one channel."""
+    """Samples with full scale at 1, and their rate in Hz. A one-dimensional array is one channel.
+
+    Single-precision samples are not copied.
+
+    Attributes:
+        is_silent: whether every channel is constant.
+    """
 
     samples: Float32[np.ndarray, "channels n"]
     rate: int
+    is_silent: bool = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         samples = np.atleast_2d(np.asarray(self.samples))
@@ -29,18 +37,33 @@ class Sound:
             raise InputError(f"samples must be [n] or [channels, n], with 1 to 64 channels, not {list(samples.shape)}")
         if not self.rate >= 1 or self.rate % 1:
             raise InputError(f"the sample rate must be a positive whole number, not {self.rate}")
-        self.samples, self.rate = np.ascontiguousarray(samples, dtype=np.float32), int(self.rate)
-        if not np.isfinite([self.samples.min(), self.samples.max()]).all():
+        if samples.dtype != np.float32 or min(samples.strides) < 0:  # torch takes no reversed view
+            samples = joined(blocks(samples), *samples.shape)
+        lowest, highest = limits = extremes(samples)
+        if not np.isfinite(limits).all():
             raise InputError("the sound holds samples that are not finite")
+        self.samples, self.rate, self.is_silent = samples, int(self.rate), bool((lowest == highest).all())
+
+    def __sub__(self, other: "Sound") -> "Sound":
+        if self.rate != other.rate or self.samples.shape != other.samples.shape:
+            raise InputError("one sound can be taken from another only at the same rate, channels and length")
+        differences = map(np.subtract, blocks(self.samples), blocks(other.samples))
+        return Sound(joined(differences, *self.samples.shape), self.rate)
 
     @property
     def duration(self) -> float:
         return self.samples.shape[1] / self.rate
 
+    @cached_property
+    def products(self) -> Float64[np.ndarray, "channels channels"]:
+        """The inner product of every pair of channels."""
+        precise = (part.astype(np.float64) for part in blocks(self.samples))
+        return np.sum([part @ part.T for part in precise], 0)
+
     def mono(self, rate: int) -> Float32[np.ndarray, " n"]:
         """The mean of the live channels at `rate`, each turned to the polarity of the loudest."""
-        mixed = self.samples[0] if len(self.samples) == 1 else self._downmix_weights() @ self.samples
-        return mixed if rate == self.rate else soxr.resample(mixed, self.rate, rate)
+        mixing = None if len(self.samples) == 1 else self._downmix_weights()[None]
+        return resampled(self.samples, self.rate, rate, mixing)[0]
 
     def save(self, path: PathLike) -> None:
         """Write the format that the extension names. Sound that would clip is lowered as a whole."""
@@ -50,10 +73,9 @@ class Sound:
                 container.mux(packet)
 
     def _downmix_weights(self) -> Float32[np.ndarray, " channels"]:
-        products = (self.samples @ self.samples.T).astype(np.float64)
-        power = products.diagonal()
+        power = self.products.diagonal()
         loudest = power.argmax()
         live = power >= DEAD_CHANNEL_POWER * power[loudest]
-        opposite = products[loudest] < OPPOSITE_CORRELATION * np.sqrt(power * power[loudest])
+        opposite = self.products[loudest] < OPPOSITE_CORRELATION * np.sqrt(power * power[loudest])
         polarity = np.where(opposite, -1, 1) * live
         return (polarity * polarity[live.argmax()] / live.sum()).astype(np.float32)

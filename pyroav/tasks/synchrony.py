@@ -108,7 +108,7 @@ def in_sync(recording: Recording) -> Recording:
 
 
 def can_measure(recording: Recording) -> bool:
-    if recording.sound is None or not np.ptp(recording.sound.samples, axis=1).any():
+    if recording.sound is None or recording.sound.is_silent:
         return False
     return int(recording.lips_visible.sum()) >= LEAST_SECONDS * recording.front_end.frame_rate
 
