@@ -14,6 +14,7 @@ from av.stream import Disposition, Stream
 
 from pyroav.errors import InputError
 from pyroav.media.encoding import ffmpeg_name
+from pyroav.media.limits import check_duration
 from pyroav.media.output import PathLike
 
 TRUNCATION_SECONDS = 1.0
@@ -75,6 +76,15 @@ class Reader:
     def time(self, packet: av.Packet) -> float | None:
         stamp = packet.dts if packet.pts is None else packet.pts
         return None if stamp is None else stamp * float(packet.time_base) - self.origin
+
+    def stated_seconds(self, start: float, end: float, path: PathLike) -> float | None:
+        """How much of a stretch the header says there is, if it says. Too much is refused."""
+        if not self.container.duration:
+            return None
+        seconds = min(self.container.duration / av.time_base, end) - max(start, 0)
+        if is_format(self.container, FORMATS_WITH_DURATION):
+            check_duration(seconds - self.origin, path)
+        return seconds
 
     def packets(self) -> Iterator[av.Packet]:
         """Every stream's packets, in the order of the file."""

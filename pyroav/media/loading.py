@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import av
+import numpy as np
 
 from pyroav.errors import InputError
 from pyroav.media.cache import Cropped, cached
 from pyroav.media.crowd import crop_every_mouth
 from pyroav.media.decoding import Reader, open_input, picture_stream, report_damage
 from pyroav.media.front_end import DEFAULT_FRONT_END, FrontEnd
+from pyroav.media.limits import check_picture
 from pyroav.media.mouths import NEAR_SECONDS, MouthChoice, Mouths, crop_mouths, parse_mouth
 from pyroav.media.output import PathLike
 from pyroav.media.picture import Picture, read_pictures
@@ -66,11 +67,14 @@ class _Loader:
     progress: bool = False
 
     def read(self, every_face: bool) -> list[Recording]:
+        if isinstance(self.mouth, str):
+            self.mouth = parse_mouth(self.mouth)
         name, sound_file = str(self.path), self.path if self.audio is None else self.audio
         low, high = stretch(self.start, self.end, name)
         is_excerpt = self.start is not None or self.end is not None
         with open_input(self.path) as container:
-            watch = self.video and picture_stream(container) is not None
+            if watch := self.video and picture_stream(container):
+                check_picture(watch, name)
         heard = read_sound(sound_file, low, high, self.track, self.progress)
         if heard is None and (self.audio is not None or not self.video):
             raise InputError(f"{sound_file}: has no sound")
@@ -90,9 +94,8 @@ class _Loader:
         ]
 
     def _mouths(self, every_face: bool, start: float, end: float) -> list[Mouths]:
-        mouth = parse_mouth(self.mouth) if isinstance(self.mouth, str) else tuple(self.mouth)
-        every_face = every_face and mouth == "auto"
-        settings = every_face, mouth, float(start), float(end), self.front_end
+        every_face = every_face and isinstance(self.mouth, str) and self.mouth == "auto"
+        settings = every_face, np.asarray(self.mouth).tolist(), float(start), float(end), self.front_end
         faces, damaged_at = cached(self.cache, self.path, settings, lambda: self._crop(every_face, start, end))
         report_damage(self.path, "picture", damaged_at)
         return faces
@@ -101,7 +104,7 @@ class _Loader:
         with open_input(self.path) as container:
             reader, stream, first = Reader(container), picture_stream(container), max(start, 0)
             assert stream is not None
-            total = min(container.duration / av.time_base, end) - first if container.duration else None
+            total = reader.stated_seconds(start, end, self.path)
             with progress_bar(f"Reading {Path(self.path).name}", total, self.progress) as report:
 
                 def pictures() -> Iterator[tuple[float, Picture]]:

@@ -32,6 +32,11 @@ MPEG_CODECS = {
 def check_picture_output(source: PathLike, path: PathLike) -> None:
     """Refuse, before any work is done, a video output that cannot take the picture of `source`."""
     check_output(path, [source], VIDEO_SUFFIXES)
+    check_picture_fits(source, path)
+
+
+def check_picture_fits(source: PathLike, path: PathLike) -> None:
+    """Refuse a video extension whose format cannot hold the picture of `source`."""
     with open_input(source) as container:
         if (picture := picture_stream(container)) is None:
             raise InputError(f"{source}: has no picture to copy into {path}; write sound alone, such as .wav")

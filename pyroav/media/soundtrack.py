@@ -1,81 +1,155 @@
-"""Reading a file's sound and laying it on its timestamps."""
+"""Reading a file's sound and laying it on its timestamps.
 
+How many samples there are, and where each belongs, is known only after the last. So they are decoded into a spool,
+which moves to disk when it is long, and copied from there to their places.
+"""
+
+import itertools
 import math
+import tempfile
+from array import array
 from collections.abc import Iterator
+from fractions import Fraction
+from pathlib import Path
+from typing import IO
 
 import av
 import numpy as np
 from jaxtyping import Float, Float32, Int
 from scipy.ndimage import median_filter
 
+from pyroav import paging
 from pyroav.errors import InputError
 from pyroav.media.decoding import Reader, is_format, open_input, report_damage, sound_stream
+from pyroav.media.limits import check_duration, check_sound
 from pyroav.media.output import PathLike
 from pyroav.media.sound import Sound
+from pyroav.progress import progress_bar
 
 ROUNDING_SECONDS = 0.01  # timestamps that are off by less are rounded, not gaps
 JITTER_BLOCKS = 9  # a real gap moves every later block; jitter moves a few
 SLACK_SECONDS = 2.0
 LONGEST_GAP_SECONDS = 3600.0
+BATCH_SAMPLES = 1 << 15
+SPOOL_IN_MEMORY = 16 << 20  # bytes
 
 
 def read_sound(
     path: PathLike, start: float, end: float, track: int | None = None, progress: bool = False
 ) -> tuple[Sound, float] | None:
     """The sound between two times and the time of its first sample; None if the file has no sound."""
-    with open_input(path) as container:
-        if (stream := sound_stream(container, track, path)) is None:
-            return None
-        reader = Reader(container)
-        times, lengths, kept, rate = [], [], {}, 0
-        for index, (time, block, rate) in enumerate(_blocks(reader, stream)):
-            times.append(time)
-            lengths.append(block.shape[1])
-            if time + block.shape[1] / rate > start - SLACK_SECONDS:
-                kept[index] = block
-            if min(times[-JITTER_BLOCKS:]) > end + SLACK_SECONDS:
-                break
-        if not times:
-            if reader.damaged_at is None:
-                return None
-            raise InputError(f"{path}: its sound cannot be decoded")
-        report_damage(path, "sound", reader.damaged_at)
-        positions = _place(np.array(times) - times[0], np.array(lengths), rate, path)
-        total = int(positions[-1]) + lengths[-1]
-        if is_format(container, {"mov"}) and stream.duration and stream.time_base:
-            # The last AAC block is padded; the header knows where the sound really ends.
-            stated_end = float(((stream.start_time or 0) + stream.duration) * stream.time_base) - reader.origin
-            if 0 < (padding := total - round((stated_end - times[0]) * rate)) < lengths[-1]:
-                total -= padding
-
-    first = round(min(max((start - times[0]) * rate, 0), total))
-    last = round(min(max((end - times[0]) * rate, 0), total))
-    if first >= last or not kept:
-        extent = f"from {times[0]:.2f} s" + (f" to {times[0] + total / rate:.2f} s" if first else "")
-        raise InputError(f"{path}: the stretch lies outside the sound, which runs {extent}")
-    samples = np.zeros((len(next(iter(kept.values()))), last - first), np.float32)
-    for index in list(kept):
-        block, at = kept.pop(index), positions[index] - first
-        block = block[:, max(-at, 0) : max(last - first - at, 0)]
-        samples[:, max(at, 0) : max(at, 0) + block.shape[1]] = block
     try:
-        return Sound(samples, rate), times[0] + first / rate
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
+        with open_input(path) as container, tempfile.SpooledTemporaryFile(SPOOL_IN_MEMORY) as file:
+            if (stream := sound_stream(container, track, path)) is None:
+                return None
+            reader = Reader(container)
+            stated = reader.stated_seconds(start, end, path)
+            frames = _in_one_form(reader, stream)
+            if (head := next(frames, None)) is None:
+                if reader.damaged_at is None:
+                    return None
+                raise InputError(f"{path}: its sound cannot be decoded")
+            spool = _Spool(file, head[1])
+            check_sound(spool.channels, spool.rate, path)
+            with progress_bar(f"Reading the sound of {Path(path).name}", stated, progress) as report:
+                for time in spool.fill(itertools.chain([head], frames), start, end):
+                    check_duration(spool.kept / spool.rate, path)
+                    report(time - max(start, 0), f"{time:.0f} s")
+            report_damage(path, "sound", reader.damaged_at)
+            return _laid_out(spool, start, end, _stated_end(reader, stream), path)
+    except OSError as error:
+        cause = f"its sound does not fit in {tempfile.gettempdir()} ({error.strerror})"
+        raise InputError(f"{path}: {cause}; set TMPDIR to a folder with room") from error
 
 
-def _blocks(reader: Reader, stream: av.AudioStream) -> Iterator[tuple[float, Float32[np.ndarray, "channels n"], int]]:
-    """Time, samples and rate of each block, in the rate and channels of the first: broadcasts change both."""
+class _Spool:
+    """The time and length of every block, and the interleaved samples of those from block `skipped` on."""
+
+    def __init__(self, file: IO[bytes], first: av.AudioFrame) -> None:
+        self.file, self.rate, self.channels = file, first.rate, first.layout.nb_channels
+        self.times, self.lengths = array("d"), array("q")
+        self.skipped = self.kept = 0
+
+    def fill(self, frames: Iterator[tuple[float, av.AudioFrame]], start: float, end: float) -> Iterator[float]:
+        """Keep the blocks about a stretch, and yield the time reached now and then."""
+        batch, to_float = (
+            av.AudioFifo(),
+            av.AudioResampler("flt"),
+        )  # converting each small block costs more than decoding
+        unit = Fraction(1, self.rate)
+
+        def flush() -> None:
+            for converted in to_float.resample(batch.read()) if batch.samples else ():
+                self.file.write(memoryview(converted.planes[0])[: converted.samples * self.channels * 4])
+                self.kept += converted.samples
+
+        for time, frame in frames:
+            self.times.append(time)
+            self.lengths.append(frame.samples)
+            if self.skipped == len(self.times) - 1 and time + frame.samples / self.rate <= start - SLACK_SECONDS:
+                self.skipped += 1
+                continue
+            frame.pts, frame.time_base = None, unit  # the queue refuses gaps, and a change of time base
+            batch.write(frame)
+            if batch.samples >= BATCH_SAMPLES:
+                flush()
+                yield time
+            if time > end and min(self.times[-JITTER_BLOCKS:]) > end + SLACK_SECONDS:
+                break
+        flush()
+
+    def copy(self, first: int, target: Float32[np.ndarray, "channels n"]) -> None:
+        """Fill `target` with the kept samples from number `first` on."""
+        self.file.seek(first * self.channels * 4)
+        for piece in paging.pieces(target.shape[1], BATCH_SAMPLES * 4):
+            values = np.frombuffer(self.file.read(target[:, piece].nbytes), np.float32)
+            target[:, piece] = values.reshape(-1, self.channels).T
+
+
+def _in_one_form(reader: Reader, stream: av.AudioStream) -> Iterator[tuple[float, av.AudioFrame]]:
+    """Each block and its time, in the rate and channels of the first: broadcasts change both."""
     first, form, expected = None, None, 0.0
     for frame in reader.frames(stream):
-        first = first or frame
         if form != (form := (frame.format.name, frame.layout.name, frame.rate)):
-            resampler = av.AudioResampler("flt", first.layout, first.rate)
+            first = first or form
+            resampler = av.AudioResampler(*first)
         time = expected if frame.time is None else frame.time - reader.origin
-        for converted in resampler.resample(frame):
-            yield time, converted.to_ndarray().reshape(converted.samples, -1).T, first.rate
-            time += converted.samples / first.rate
+        for converted in [frame] if form == first else resampler.resample(frame):
+            yield time, converted
+            time += converted.samples / converted.rate
         expected = time
+
+
+def _stated_end(reader: Reader, stream: av.AudioStream) -> float | None:
+    """The last AAC block is padded, and an MP4's header knows where the sound really ends."""
+    if is_format(reader.container, {"mov"}) and stream.duration and stream.time_base:
+        return float(((stream.start_time or 0) + stream.duration) * stream.time_base) - reader.origin
+    return None
+
+
+def _laid_out(spool: _Spool, start: float, end: float, stated_end: float | None, path: PathLike) -> tuple[Sound, float]:
+    begins, rate, lengths = spool.times[0], spool.rate, np.asarray(spool.lengths)
+    positions = _place(np.asarray(spool.times) - begins, lengths, rate, path)
+    total = int(positions[-1] + lengths[-1])
+    if stated_end is not None and 0 < (padding := total - round((stated_end - begins) * rate)) < lengths[-1]:
+        total -= padding
+    first, last = (round(min(max((time - begins) * rate, 0), total)) for time in (start, end))
+    if first >= last or not spool.kept:
+        extent = f"from {begins:.2f} s" + (f" to {begins + total / rate:.2f} s" if first else "")
+        raise InputError(f"{path}: the stretch lies outside the sound, which runs {extent}")
+    check_duration((last - first) / rate, path)
+
+    samples = paging.allocate((spool.channels, last - first), np.float32)
+    edges = np.r_[0, np.cumsum(lengths[spool.skipped :])]  # of the blocks in the spool
+    shifts = positions[spool.skipped :] - first - edges[:-1]
+    for head, following in itertools.pairwise([0, *np.flatnonzero(np.diff(shifts)) + 1, len(shifts)]):
+        low, high = np.clip(edges[[head, following]] + shifts[head], 0, last - first).tolist()
+        if low < high:
+            spool.copy(low - int(shifts[head]), samples[:, low:high])
+    try:
+        return Sound(samples, rate), begins + first / rate
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
 
 
 def _place(
@@ -83,7 +157,9 @@ def _place(
 ) -> Int[np.ndarray, " blocks"]:
     """Each block's first sample: straight after the last block, unless its timestamp really says otherwise."""
     positions = np.cumsum(lengths) - lengths
-    drifts = median_filter(times - positions / rate, JITTER_BLOCKS, mode="nearest")
+    # Mirrored at the end, so that the last timestamp of a damaged tail is outvoted like any other.
+    mirrored = np.pad(times - positions / rate, (0, JITTER_BLOCKS), "reflect")
+    drifts = median_filter(mirrored, JITTER_BLOCKS, mode="nearest")[: len(times)]
     offset = 0.0
     for index, drift in enumerate(drifts.tolist()):
         if not -SLACK_SECONDS < drift - offset < LONGEST_GAP_SECONDS:
