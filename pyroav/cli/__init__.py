@@ -9,13 +9,14 @@ from typing import Annotated
 
 import typer
 
-from pyroav.cli import engines, experiments, learning, listening, prediction, scene, vowels
+from pyroav.cli import engines, enhancing, experiments, learning, listening, prediction, scene, vowels
+from pyroav.cli.options import say
 from pyroav.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     learning.fit,
-    listening.enhance,
+    enhancing.enhance,
     listening.detect,
     listening.track,
     scene.sync,
@@ -55,7 +56,7 @@ def run(arguments: list[str]) -> int:
         message, status = str(error), 1
     except typer.TyperException as error:
         message, status = error.format_message(), 2
-    typer.echo(f"pyroav: {' '.join(message.split())}", err=True)
+    say(message)
     return status
 
 

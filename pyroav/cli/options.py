@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Argument, Option
+from typer import Argument, Option, echo
 
 from pyroav.errors import InputError
 
@@ -28,6 +28,7 @@ Track = Annotated[int | None, Option(min=1, help="The sound track, counted from 
 Cache = Annotated[
     Path | None, Option(help="Keep the mouth crops in this folder for next time.  [default: $PYROAV_CACHE, or none]")
 ]
+Fast = Annotated[bool, Option("--fast", help="Spend less time, for a slightly worse result.")]
 Device = Annotated[str, Option(help="Where to compute: cpu, cuda or cuda:N.")]
 Preview = Annotated[Path | None, Option(help="Also write the mouth crops to this PNG.")]
 Noise = Annotated[Path | None, Option(help="A sample of the interference alone.")]
@@ -37,6 +38,11 @@ Alpha = Annotated[
 ]
 Method = Annotated[Literal["em", "stepwise", "svi", "hybrid"] | None, Option(help="[default: em, or else hybrid]")]
 Seed = Annotated[int, Option(min=0, max=2**32, help="Fixes every random choice.")]
+
+
+def say(message: str) -> None:
+    """One line on stderr."""
+    echo(f"pyroav: {' '.join(message.splitlines())}", err=True)
 
 
 def _split(models: list[Path] | None) -> tuple[Path | None, Path | None]:

@@ -46,6 +46,7 @@ def animate(
     plot: Plot = None,
     start: o.Start = None,
     end: o.End = None,
+    track: o.Track = None,
 ) -> None:
     """Draw the talker's lips saying a sound."""
     from pyroav.tasks import prediction
@@ -53,7 +54,7 @@ def animate(
 
     _check(True, output, plot, [source, *(models or ())])
     model = o.fitted_model(models)
-    _write(prediction.animate(model, read(model, source, video=False, start=start, end=end)), output, plot)
+    _write(prediction.animate(model, read(model, source, video=False, start=start, end=end, track=track)), output, plot)
 
 
 def predict_spectra(
@@ -65,15 +66,15 @@ def predict_spectra(
     face: o.Face = None,
     start: o.Start = None,
     end: o.End = None,
+    cache: o.Cache = None,
 ) -> None:
     """Predict the spectra of speech from silent lips."""
-    from pyroav.media import parse_mouth
     from pyroav.tasks import prediction
     from pyroav.tasks.listening import read_speaker
 
     _check(False, output, plot, [source, *(models or ())])
     model = o.fitted_model(models)
-    recording = read_speaker(model, source, face, mouth=parse_mouth(mouth), start=start, end=end, progress=True)
+    recording = read_speaker(model, source, face, mouth=mouth, start=start, end=end, cache=cache, progress=True)
     _write(prediction.predict_spectra(model, recording), output, plot)
 
 
@@ -91,15 +92,19 @@ def fill(
     face: o.Face = None,
     start: o.Start = None,
     end: o.End = None,
+    audio: o.Audio = None,
+    track: o.Track = None,
+    cache: o.Cache = None,
 ) -> None:
     """Predict the spectra or the lips where they are missing."""
-    from pyroav.media import parse_mouth
     from pyroav.tasks import prediction
     from pyroav.tasks.listening import read_speaker
 
-    _check(stream == "video", output, plot, [source, *(models or ())])
+    _check(stream == "video", output, plot, [source, audio, *(models or ())])
     model, spans = o.fitted_model(models), [_span(text) for text in gap or ()]
-    recording = read_speaker(model, source, face, mouth=parse_mouth(mouth), start=start, end=end, progress=True)
+    recording = read_speaker(
+        model, source, face, mouth=mouth, start=start, end=end, cache=cache, audio=audio, track=track, progress=True
+    )
     filled = prediction.fill(model, recording, stream, spans)
     _write(filled, output, plot)
     seconds = filled.predicted.sum() / recording.front_end.frame_rate

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -27,18 +27,22 @@ def sync(
     mouth: o.Mouth = "auto",
     start: o.Start = None,
     end: o.End = None,
+    audio: o.Audio = None,
+    track: o.Track = None,
+    cache: o.Cache = None,
 ) -> None:
     """Measure how late the sound is against the lips."""
-    from pyroav.media import FrontEnd, parse_mouth
+    from pyroav.media import FrontEnd
     from pyroav.tasks import locating
     from pyroav.tasks.tables import check_sound_output
 
     o.check_distinct(output, plot)
-    o.check_outputs({output: None, plot: _PLOT_SUFFIXES}, [source, *(models or ())])
+    o.check_outputs({output: None, plot: _PLOT_SUFFIXES}, [source, audio, *(models or ())])
     if output:
         check_sound_output(output, source)
     front_end = (o.fitted_model(models).front_end if models else None) or FrontEnd()
-    options = {"mouth": parse_mouth(mouth), "start": start, "end": end, "front_end": front_end, "progress": True}
+    options: dict[str, Any] = {"mouth": mouth, "start": start, "end": end, "audio": audio, "track": track}
+    options |= {"cache": cache, "front_end": front_end, "progress": True}
     found = locating.sync(locating.load_speaker(source, face, **options) if face else source, **options)
     report = {"audio_late_ms": round(found.audio_late_ms, 1), "confidence": round(found.confidence, 4)}
     typer.echo(json.dumps(report) if as_json else str(found))
@@ -58,15 +62,19 @@ def locate(
     mouth: o.Mouth = "auto",
     start: o.Start = None,
     end: o.End = None,
+    audio: o.Audio = None,
+    track: o.Track = None,
+    cache: o.Cache = None,
 ) -> None:
     """Find which face is talking, and when."""
-    from pyroav.media import parse_mouth
     from pyroav.media.rendering import H264_SUFFIXES
     from pyroav.tasks import locating
 
     o.check_distinct(output, video, plot)
-    o.check_outputs({output: (".csv",), video: H264_SUFFIXES, plot: _PLOT_SUFFIXES}, [source])
-    found = locating.locate(source, mouth=parse_mouth(mouth), start=start, end=end, progress=True)
+    o.check_outputs({output: (".csv",), video: H264_SUFFIXES, plot: _PLOT_SUFFIXES}, [source, audio])
+    found = locating.locate(
+        source, mouth=mouth, start=start, end=end, audio=audio, track=track, cache=cache, progress=True
+    )
     found.save(output)
     typer.echo(str(found))
     if plot:

@@ -35,9 +35,8 @@ def read(model: Coupled | None, source: Source, **options: Any) -> Recording:
 def require_sound(recording: Recording) -> None:
     if recording.sound is None:
         raise InputError(f"{recording.name}: has no sound")
-    samples = recording.sound.samples
-    if (samples.max(1) == samples.min(1)).all():
-        raise InputError(f"{recording.name}: is silent")
+    if recording.sound.is_silent:
+        raise InputError(f"{recording.sound_source or recording.name}: is silent")
 
 
 def require_lips(recording: Recording) -> None:

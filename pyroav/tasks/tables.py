@@ -1,11 +1,23 @@
 """Checking where results will go, and writing them as text."""
 
+import io
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
+import av
 import numpy as np
 
-from pyroav.media import AUDIO_SUFFIXES, VIDEO_SUFFIXES, Recording, atomic_output, check_output, check_picture_output
+from pyroav.errors import InputError
+from pyroav.media import (
+    AUDIO_SUFFIXES,
+    VIDEO_SUFFIXES,
+    Recording,
+    Sound,
+    atomic_output,
+    check_output,
+    check_picture_output,
+)
+from pyroav.media.encoding import add_sound, format_of
 from pyroav.media.output import PathLike, make_folder
 
 
@@ -18,11 +30,28 @@ def prepare_folder(folder: PathLike, names: Iterable[str], inputs: Collection[Pa
     return paths
 
 
-def check_sound_output(path: PathLike, source: PathLike | None) -> None:
-    """Refuse an output that could take neither sound nor, with it, the picture of `source`."""
+def check_sound_output(path: PathLike, source: Recording | PathLike | None) -> None:
+    """Refuse an output that could not take the sound of `source` or, under a video extension, its picture."""
+    if isinstance(source, Recording):
+        check_output(path, source.files, AUDIO_SUFFIXES + VIDEO_SUFFIXES)
+        if source.sound is not None:
+            _try_encoding(path, source.sound)
+        source = source.source
     check_output(path, [source] if source else [], AUDIO_SUFFIXES + VIDEO_SUFFIXES)
     if source and Path(path).suffix.lower() in VIDEO_SUFFIXES:
         check_picture_output(source, path)
+
+
+def _try_encoding(path: PathLike, sound: Sound) -> None:
+    """Encode a moment of silence of the same form, in memory."""
+    channels = len(sound.samples)
+    try:
+        with av.open(io.BytesIO(), "w", format=format_of(path).muxer) as trial:
+            trial.mux(list(add_sound(trial, path, np.zeros((channels, 4096), np.float32), sound.rate)[1]))
+    except (av.FFmpegError, ValueError) as error:
+        raise InputError(
+            f"{path}: this format cannot hold {channels} channels at {sound.rate} Hz; write .wav"
+        ) from error
 
 
 def save_text(path: PathLike, text: str, about: Recording | None = None) -> None:
