@@ -11,6 +11,7 @@ from torch import Tensor
 from pyroav.distributions import power
 from pyroav.enhancer.series import closed, moving, standard
 from pyroav.media import FrontEnd
+from pyroav.paging import piecewise
 
 FRONT_END = FrontEnd()
 HERTZ_PER_BIN = FRONT_END.sample_rate / FRONT_END.window
@@ -51,8 +52,18 @@ def mel() -> Triangles:
     return Triangles.at(700 * np.expm1(np.linspace(np.log1p(150 / 700), np.log1p(6500 / 700), MELS)) / HERTZ_PER_BIN)
 
 
+def pooled(by_bin: Float[Tensor, "*frames bins"]) -> Bands:
+    """`by_bin @ fine().pool`, without multiplying out the bands that are single bins."""
+    wide = RUMBLE_BINS + SINGLE_BINS
+    return torch.cat([by_bin[..., RUMBLE_BINS:wide], by_bin[..., wide:] @ fine().pool[wide:, SINGLE_BINS:]], -1)
+
+
 def band_power(spectrum: Spectrum) -> Bands:
-    return power(spectrum) @ fine().pool
+    return piecewise(lambda piece: pooled(power(piece)), spectrum)
+
+
+def mel_power(spectrum: Spectrum) -> Float[Tensor, "frames mels"]:
+    return piecewise(lambda piece: power(piece) @ mel().pool, spectrum)
 
 
 def at_unit_power(spectrum: Spectrum) -> Spectrum:
@@ -65,7 +76,7 @@ def filtered(spectrum: Spectrum, gain: Bands) -> Spectrum:
 
 def envelope(speech: Spectrum) -> Envelope:
     """What the lips are asked to predict. The floor keeps the depth of a silence, which lips cannot show, out of it."""
-    mels = power(speech) @ mel().pool
+    mels = mel_power(speech)
     level = torch.log1p(mels / (0.03 * mels.mean(0) + 1e-9 * mels.mean() + 1e-20))
     loud = level[:, 1:].mean(1)
     speaking = moving(closed(loud > 0.18 * loud.mean(), 7).float(), 9) > 0.5
@@ -79,5 +90,5 @@ def loudness(levels: Float[Tensor, "frames columns"], span: int = 11) -> Float[T
 
 def local_levels(spectrum: Spectrum) -> Float[Tensor, "frames mels"]:
     """Log mel powers less their 3 s mean, which removes changes of background and of automatic gain."""
-    level = (power(spectrum) @ mel().pool + 1e-5).log()
+    level = (mel_power(spectrum) + 1e-5).log()
     return standard(level - moving(level, 151))

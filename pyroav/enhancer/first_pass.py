@@ -3,6 +3,7 @@
 How it starts depends on what can be trusted: the enrolment, the lips, both or neither.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -15,11 +16,12 @@ from pyroav.enhancer.bands import BANDS, MELS, Bands, Spectrum, band_power, enve
 from pyroav.enhancer.bootstrap import credit_parts, guess_speaking
 from pyroav.enhancer.lip_reader import LipLessons, LipReader, Readings, in_step
 from pyroav.enhancer.recipe import Request
+from pyroav.enhancer.refiner import Cues
 from pyroav.enhancer.scene import Scene
 from pyroav.enhancer.series import moving, standard
 from pyroav.enhancer.talker import Talker, as_spectrum
 from pyroav.inference import adapt
-from pyroav.parts import Posterior, SpeechInNoise
+from pyroav.parts import Frames, Posterior, SpeechInNoise
 from pyroav.parts.speech import spectral_evidence
 
 _POWER_FLOOR = 0.1  # of the interference's mean power, so that near-empty bands do not decide the state
@@ -35,18 +37,24 @@ SELF_RIDGE = 0.3  # for a reader that learns from estimated speech
 
 @dataclass
 class FirstPass:
-    """Attributes:
-    level: the speech's power, where the scene's is one.
-    reader: None when the lips are missing or mislead; `readings` are then zero.
-    gaps: for a talker who hardly pauses, the only frames that count as pauses.
-    enrolled: whether the enrolment was found to fit, and used.
-    talker_heard: False if the sound is only somebody else's, or only a steady noise.
+    """What the refiner starts from.
+
+    Attributes:
+        elsewhere: the gain for other frames of the same recording, from their bands at a speech level of one.
+        level: the speech's power, where the scene's is one.
+        reader: None when the lips are missing or mislead; `readings` are then zero.
+        lessons: the scene's own lips, if the reader was learned from them.
+        gaps: for a talker who hardly pauses, the only frames that count as pauses.
+        enrolled: whether the enrolment was found to fit, and used.
+        talker_heard: False if the sound is only somebody else's, or only a steady noise.
     """
 
     gain: Bands
+    elsewhere: Callable[[Bands, Cues], Bands]
     level: float
     readings: Readings
     reader: LipReader | None = None
+    lessons: LipLessons | None = None
     gaps: Bool[Tensor, " frames"] | None = None
     posterior: Posterior | None = None
     enrolled: bool = False
@@ -54,27 +62,37 @@ class FirstPass:
 
 
 def _no_readings(scene: Scene) -> Readings:
-    return torch.zeros(len(scene), MELS + 1)
+    return scene.lips.new_zeros(len(scene), MELS + 1)
 
 
 def explain(
     talker: Talker, scene: Scene, readings: Readings | None, background: Spectrum, request: Request
 ) -> FirstPass:
     """Learn a noise mixture and the speech's level by EM, starting the noise from frames of `background`."""
-    model, heard = talker.in_noise(request.recipe.noise_states).float(), band_power(background)
+    model, heard = talker.in_noise(request.recipe.noise_states).to("cpu", torch.float32), band_power(background)
     audio, floor = cast(SpeechInNoise, model.audio), _POWER_FLOOR * (float(heard.mean()) + 0.01)
     for name, stream in model.streams.items():
         stream.weight = request.weights[name]
-    reading = None if readings is None else talker.projected(readings, scene.visible)
-    data = model.frames({"audio": as_spectrum(band_power(scene.spectrum) + floor), "reading": reading})
-    use = torch.full((model.state.size,), 1 / model.state.size)
+
+    def observed(bands: Bands, readings: Readings, trusted: Bool[Tensor, " frames"]) -> Frames:
+        reading = talker.projected(readings, trusted) if trusted.any() else None
+        return model.frames({"audio": as_spectrum(bands + floor), "reading": reading})
+
+    def gain(posterior: Posterior) -> Bands:
+        return audio.wiener_gain(posterior.summaries["audio"], posterior.probs["state"], floor)
+
+    def elsewhere(bands: Bands, cues: Cues) -> Bands:
+        return gain(model.infer(observed(bands * level, cues[:, :-1], cues[:, -1] > 0)))
+
+    shown = _no_readings(scene) if readings is None else readings
+    data = observed(band_power(scene.spectrum), shown, scene.visible & (readings is not None))
+    use = heard.new_full((model.state.size,), 1 / model.state.size)
     audio.start_environment(data.values["audio"], use, heard + floor, None)
     audio.set_floor("noise_variance", floor)
     audio.gain = max(1 - float(heard.mean()), 0.1) ** 0.5
     posterior = adapt(model, data, request.recipe.adaptation_passes)
-    gain = audio.wiener_gain(posterior.summaries["audio"], posterior.probs["state"], floor)
-    shown = _no_readings(scene) if readings is None else readings
-    return FirstPass(gain, float(audio.gain) ** 2, shown, posterior=posterior)
+    level = float(audio.gain) ** 2
+    return FirstPass(gain(posterior), elsewhere, level, shown, posterior=posterior)
 
 
 def _misfit(talker: Talker, bands: Bands, steady: Float[Tensor, " bands"]) -> float:
@@ -148,15 +166,20 @@ def _from_lips_alone(scene: Scene, sample: Spectrum | None, request: Request) ->
     talker = Talker(_SELF_STATES)
     talker.learn_states(speech, readings, scene.visible, progress=False)
     first = explain(talker, scene, readings, pauses.with_sample(scene.spectrum[found.frames], sample), request)
-    first.gain, first.reader = first.gain * guess**0.3, reader
+    first.gain, first.reader, first.lessons = first.gain * guess**0.3, reader, lessons
     return first
 
 
 def _from_nothing(scene: Scene) -> FirstPass:
     """Nothing says who is wanted, so take out only what fills the quietest moments."""
     gaps, bands = pauses.quietest(scene), band_power(scene.spectrum)
-    gain = (1 - bands[gaps].mean(0) / (moving(bands, 3) + 1e-9)).clamp_min(0.1)
-    return FirstPass(gain, float((gain**2 * bands).mean()) + 1e-9, _no_readings(scene), gaps=gaps)
+    steady = bands[gaps].mean(0)
+
+    def gain(heard: Bands) -> Bands:
+        return (1 - steady / (moving(heard, 3) + 1e-9)).clamp_min(0.1)
+
+    level = float((gain(bands) ** 2 * bands).mean()) + 1e-9
+    return FirstPass(gain(bands), lambda heard, _: gain(heard * level), level, _no_readings(scene), gaps=gaps)
 
 
 @torch.no_grad()

@@ -1,8 +1,10 @@
 """How hard the default enhancer works."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
+
+import torch
 
 from pyroav.errors import InputError
 
@@ -34,3 +36,5 @@ class Recipe:
 class Request(NamedTuple):
     recipe: Recipe
     weights: Mapping[str, float]  # of each stream
+    device: torch.device  # for the refiners
+    report: Callable[[float], None]  # takes the progress of training, from 0 to 1

@@ -1,6 +1,6 @@
 """Training the refiner on fresh sums of the talker's speech and this recording's interference."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -10,7 +10,8 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from pyroav.enhancer.bands import FRONT_END, RUMBLE_BINS, Spectrum, Triangles, band_power, fine
+from pyroav.enhancer.bands import FRONT_END, RUMBLE_BINS, Bands, Spectrum, Triangles, band_power, fine, pooled
+from pyroav.enhancer.muon import Muon
 from pyroav.enhancer.refiner import Cues, Refiner
 from pyroav.media import istft, stft
 
@@ -41,69 +42,81 @@ def at_speeds(spectrum: Spectrum, speeds: Sequence[float]) -> list[tuple[Spectru
     return copies
 
 
-def varied(voice: Voice, speeds: Sequence[float]) -> Voice:
-    spectra, frames = zip(*at_speeds(voice.spectrum, speeds), strict=True)
-    return Voice(torch.cat(spectra), voice.cues[torch.cat(frames)])
+class Material(NamedTuple):
+    """Sound to draw examples from, laid out so that mixing two needs no complex arithmetic."""
+
+    parts: Float[Tensor, "frames 2 bins"]  # real and imaginary
+    bands: Bands
+    cues: Cues
+
+    @classmethod
+    def of(cls, spectra: Sequence[Spectrum], cues: Cues | None = None) -> "Material":
+        bands = torch.cat([band_power(spectrum) for spectrum in spectra])
+        parts = torch.cat([torch.view_as_real(spectrum).mT for spectrum in spectra])
+        return cls(parts, bands, bands[:, :0] if cues is None else cues)
+
+    @classmethod
+    def varied(cls, voice: Voice, speeds: Sequence[float]) -> "Material":
+        spectra, frames = zip(*at_speeds(voice.spectrum, speeds), strict=True)
+        return cls.of(spectra, voice.cues[torch.cat(frames)])
+
+    def drawn(self, chance: torch.Generator) -> "Material":
+        start = int(torch.randint(len(self.bands), (), generator=chance))
+        wraps = start + _CROP_FRAMES > len(self.bands)
+        at = (
+            torch.arange(start, start + _CROP_FRAMES) % len(self.bands) if wraps else slice(start, start + _CROP_FRAMES)
+        )
+        return Material(*(series[at] for series in self))
 
 
 @cache
-def _tilts() -> Float[Tensor, "knots bins"]:
-    return Triangles.at(np.r_[RUMBLE_BINS, np.geomspace(12, 512, 6)]).spread
+def _tilts() -> Float[Tensor, "knots bands"]:
+    return Triangles.at(np.r_[RUMBLE_BINS, np.geomspace(12, 512, 6)]).spread @ fine().pool
 
 
-def _colouring(tilt: float, level: float, chance: torch.Generator) -> Float[Tensor, "batch 1 bins"]:
+def _colouring(tilt: float, level: float, chance: torch.Generator) -> Float[Tensor, "batch 1 bands"]:
     """A random smooth filter and gain for each example, as another microphone would give."""
-    knots = torch.randn(BATCH, 1, 1 + len(_tilts()), generator=chance)
+    knots = torch.randn(BATCH, 1, 1 + len(_tilts()), generator=chance, dtype=torch.float32)
     return torch.exp(tilt * knots[..., 1:] @ _tilts() + level * knots[..., :1])
 
 
-def _stretch(frames: int, chance: torch.Generator, *batch: int) -> Int[Tensor, "*batch crop"]:
-    return (torch.randint(frames, (*batch, 1), generator=chance) + torch.arange(_CROP_FRAMES)) % frames
-
-
-def _orthogonal(gradient: Tensor) -> Tensor:
-    """The gradient with its singular values pushed to one by Newton-Schulz steps, as in the Muon optimiser.
-
-    Torch's own takes only matrices, and works in bfloat16, which most laptops emulate.
-    """
-    matrix = gradient.flatten(1).numpy()  # NumPy's overhead on products this small is a fraction of torch's
-    matrix = matrix / (np.linalg.norm(matrix) + 1e-9)
-    for _ in range(5):
-        square = matrix @ matrix.T
-        matrix = 3.4445 * matrix + (2.0315 * square @ square - 4.775 * square) @ matrix
-    return torch.from_numpy(matrix).view(gradient.shape) * max(1, matrix.shape[0] / matrix.shape[1]) ** 0.5
-
-
-def _loss(refiner: Refiner, voices: Sequence[Voice], noise: Spectrum, chance: torch.Generator) -> Tensor:
-    """The compressed squared error of the gain times the mixture, less what does not depend on the gain."""
-    examples = [(voice, _stretch(len(voice.cues), chance)) for voice in voices]
-    speech = torch.stack([voice.spectrum[at] for voice, at in examples]) * _colouring(0.3, 0.2, chance)
-    cues = torch.stack([voice.cues[at] for voice, at in examples])
-    mixed = speech + noise[_stretch(len(noise), chance, BATCH)] * _colouring(0.2, 0.2, chance)
-    bands, shared, width = band_power(mixed), (speech * mixed.conj()).real @ fine().pool, fine().width
-    gain = refiner(bands, cues * (torch.rand(BATCH, 1, 1, generator=chance) > _LIPS_HIDDEN))
-    return ((gain**2 * bands - 2 * gain * shared) * width * (bands * width + 0.02) ** -_LOSS_COMPRESSION).mean()
+def examples(voices: Sequence[Material], noise: Material, chance: torch.Generator) -> tuple[Bands, Bands, Cues]:
+    """Mixtures' power, the part of it that is in phase with their speech, and their lips."""
+    pairs = [(voice.drawn(chance), noise.drawn(chance)) for voice in voices]
+    speech, other = (torch.stack([one.bands for one in side]) for side in zip(*pairs, strict=True))
+    cross = pooled(torch.stack([(one.parts * two.parts).sum(1) for one, two in pairs]))
+    on_speech, on_other = _colouring(0.3, 0.2, chance), _colouring(0.2, 0.2, chance)
+    cross = on_speech * on_other * cross
+    shared = on_speech**2 * speech + cross
+    shown = torch.rand(BATCH, 1, 1, generator=chance) > _LIPS_HIDDEN
+    return (shared + cross + on_other**2 * other).relu(), shared, torch.stack([one.cues for one, _ in pairs]) * shown
 
 
 @torch.enable_grad()
 def train(
-    refiner: Refiner, voices: Sequence[Voice], noise: Spectrum, steps: int, span: tuple[float, float], seed: int
+    refiner: Refiner,
+    voices: Sequence[Material],
+    noise: Material,
+    steps: int,
+    span: tuple[float, float],
+    seed: int,
+    carry_on: Callable[[float], bool],
 ) -> None:
     """Take steps in which each of the `BATCH` examples draws on its own voice.
 
     Args:
         span: where these steps begin and end in the whole training, from 0 to 1, which sets their size.
+        carry_on: told that position before each step.
     """
     chance = torch.Generator().manual_seed(seed)  # its own, because refiners train side by side
-    kernels = {stored: torch.zeros_like(stored) for name, stored in refiner.named_parameters() if "weight" in name}
-    adam = torch.optim.Adam([p for p in refiner.parameters() if p not in kernels], betas=(0.9, 0.98), fused=True)
+    optimiser, width = Muon(refiner), fine().width.to(refiner.typical)
     for step, done in enumerate(np.linspace(*span, steps, endpoint=False).tolist(), 1):
-        rate = adam.param_groups[0]["lr"] = _LEARNING_RATE * min(step / _WARM_UP_STEPS, 1, 1.5 * (1 - done))
+        if not carry_on(done):
+            return
+        bands, shared, cues = (series.to(width) for series in examples(voices, noise, chance))
+        gain = refiner(bands, cues)
+        # The compressed squared error of the gain times the mixture, less what does not depend on the gain.
+        loss = ((gain**2 * bands - 2 * gain * shared) * width * (bands * width + 0.02) ** -_LOSS_COMPRESSION).mean()
         refiner.zero_grad()
-        _loss(refiner, voices, noise, chance).backward()
-        adam.step()
-        with torch.no_grad():
-            for kernel, momentum in kernels.items():
-                assert kernel.grad is not None
-                direction = _orthogonal(kernel.grad.lerp(momentum.lerp_(kernel.grad, 0.1), 0.9))
-                kernel.mul_(1 - 0.6 * rate).sub_(direction, alpha=2 * rate)
+        loss.backward()
+        optimiser.step(_LEARNING_RATE * min(step / _WARM_UP_STEPS, 1, 1.5 * (1 - done)))

@@ -10,8 +10,11 @@ from torch.nn import functional
 
 def moving(series: Float[Tensor, "frames *shape"], span: int) -> Float[Tensor, "frames *shape"]:
     """The centred mean over an odd number of frames, or as many of them as there are."""
-    rows = series.reshape(len(series), -1).T
-    return functional.avg_pool1d(rows, span, 1, span // 2, count_include_pad=False).T.reshape(series.shape)
+    padding = (0, 0) * (series.dim() - 1) + (span // 2 + 1, span // 2)
+    totals = functional.pad(series.double(), padding).cumsum(0)
+    counts = functional.pad(torch.ones(len(series), dtype=torch.float64), padding[-2:]).cumsum(0)
+    each = (counts[span:] - counts[:-span]).view(-1, *[1] * (series.dim() - 1))
+    return ((totals[span:] - totals[:-span]) / each).to(series.dtype)
 
 
 def closed(on: Bool[Tensor, " frames"], span: int) -> Bool[Tensor, " frames"]:

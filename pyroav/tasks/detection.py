@@ -18,7 +18,7 @@ from pyroav.errors import InputError
 from pyroav.media import Recording
 from pyroav.media.output import PathLike
 from pyroav.parts import Coupled, Speech
-from pyroav.tasks.listening import hear, listen, separate, stream_weights
+from pyroav.tasks.listening import Effort, hear, listen_throughout, separate, stream_weights
 from pyroav.tasks.recordings import Source
 from pyroav.tasks.tables import save_columns, save_text
 
@@ -71,15 +71,18 @@ def detect(
     alpha: float | None = None,
     weights: Mapping[str, float] | None = None,
     recipe: Recipe | None = None,
+    device: str | None = None,
+    seed: int = 0,
     progress: bool = True,
 ) -> Detection:
     """Find when a talker speaks, whatever else is heard. The arguments are those of `enhance`."""
-    heard = hear(model, recording, use)
+    effort = Effort.of(model, device, seed, progress)
+    heard = hear(model, recording, use, progress)
     chosen = stream_weights(model or Talker(), use, alpha, weights)
     if model is None or isinstance(model, Talker):
-        found = separate(model, heard, noise, chosen, recipe, progress)
-        probability = speaking(found.gain * cast(torch.Tensor, heard.spectrum), found.cues)
+        found = separate(model, heard, noise, chosen, recipe, effort)
+        probability = speaking(found.gain, cast(torch.Tensor, heard.spectrum), found.cues)
         return Detection(heard, probability.numpy() * found.first.talker_heard)
-    posterior = listen(model, heard, noise, chosen)
-    by_frame = (posterior.probs["state"] @ speaking_states(model)).cpu().numpy()
+    loud = speaking_states(model).to(effort.device)
+    by_frame = listen_throughout(model, heard, noise, chosen, lambda one: one.probs["state"] @ loud, effort)[1].numpy()
     return Detection(heard, gaussian_filter1d(by_frame, _SMOOTHING_SECONDS * heard.front_end.frame_rate).clip(0, 1))

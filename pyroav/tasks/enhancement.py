@@ -21,9 +21,10 @@ from pyroav.media import (
     save_with_picture,
 )
 from pyroav.media.output import PathLike
+from pyroav.paging import piecewise
 from pyroav.parts import Coupled, Posterior
 from pyroav.parts.coupled import seeded
-from pyroav.tasks.listening import hear, listen, separate, stream_weights
+from pyroav.tasks.listening import Effort, hear, listen_throughout, separate, stream_weights
 from pyroav.tasks.microphones import Stereo, use_microphones
 from pyroav.tasks.recordings import Source
 from pyroav.tasks.tables import check_sound_output
@@ -34,8 +35,8 @@ class Enhanced:
     """A recording, and the gain on its spectrum that leaves the talker.
 
     Attributes:
-        posterior: what the adapted model believed; its `model` holds the estimated gain and noise. The default
-            enhancer's covers only the 90 s that it learned from, and is None with neither a model nor lips.
+        posterior: what the adapted model believed; its `model` holds the estimated gain and noise. Of a recording
+            over about 90 s it covers only the stretches that were learned from. None with neither a model nor lips.
         stereo: what a second microphone adds to that gain; None unless two channels differ.
     """
 
@@ -53,11 +54,11 @@ class Enhanced:
     @property
     def removed(self) -> Sound:
         """What was taken out: adding it to `sound` gives the input."""
-        return Sound(cast(Sound, self.recording.sound).samples - self.sound.samples, self.sound.rate)
+        return cast(Sound, self.recording.sound) - self.sound
 
     def save(self, path: PathLike, removed: bool = False) -> None:
         """Write the voice, or what was removed: as sound, or under a video extension with the picture untouched."""
-        check_sound_output(path, self.recording.source)
+        check_sound_output(path, self.recording)
         sound = self.removed if removed else self.sound
         if Path(path).suffix.lower() in VIDEO_SUFFIXES:
             save_with_picture(self.recording, sound, path)
@@ -84,6 +85,8 @@ def enhance(
     weights: Mapping[str, float] | None = None,
     recipe: Recipe | None = None,
     stereo: bool = True,
+    device: str | None = None,
+    seed: int = 0,
     progress: bool = True,
 ) -> Enhanced:
     """Recover a talker's voice from a noisy recording. The model is left as it was.
@@ -97,15 +100,19 @@ def enhance(
         weights: the factor on each named stream's log likelihood, in place of its default.
         recipe: how hard the default enhancer works.
         stereo: whether to use the differences between two channels, if there are any.
+        device: where to compute, such as "cuda"; by default where the model is.
+        seed: fixes every random choice.
     """
     if limit is not None and not limit >= 0:
         raise InputError(f"the attenuation limit is 0 dB or more, not {limit}")
-    heard = hear(model, recording, use)
+    effort = Effort.of(model, device, seed, progress)
+    heard = hear(model, recording, use, progress)
     chosen = stream_weights(model or Talker(), use, alpha, weights)
     if model is None or isinstance(model, Talker):
-        found = separate(model, heard, noise, chosen, recipe, progress)
-        gain, posterior = found.gain, found.first.posterior
+        found = separate(model, heard, noise, chosen, recipe, effort)
+        posterior, gain = found.first.posterior, found.gain
     else:
-        gain = speech_gain(posterior := listen(model, heard, noise, chosen))
+        posterior, gain = listen_throughout(model, heard, noise, chosen, speech_gain, effort)
     floor = 0.0 if limit is None else 10 ** (-limit / 20)
-    return Enhanced(heard, gain.clamp_min(floor), posterior, use_microphones(heard, gain, floor) if stereo else None)
+    added = use_microphones(heard, gain, floor) if stereo else None
+    return Enhanced(heard, piecewise(lambda rows: rows.clamp_min(floor), gain) if floor else gain, posterior, added)

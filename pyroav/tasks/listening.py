@@ -3,28 +3,44 @@
 import copy
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from pyroav.enhancer import separation
 from pyroav.enhancer.recipe import Recipe, Request
 from pyroav.enhancer.scene import Scene
 from pyroav.enhancer.separation import Separation
-from pyroav.enhancer.talker import Talker
+from pyroav.enhancer.talker import Talker, spread_stretches
 from pyroav.errors import InputError
 from pyroav.inference import adapt
 from pyroav.media import FrontEnd, Recording
-from pyroav.parts import Coupled, Posterior
+from pyroav.parts import Coupled, Frames, Posterior
 from pyroav.parts.coupled import seeded
 from pyroav.progress import progress_bar
+from pyroav.tasks import stretches
+from pyroav.tasks.devices import resolve_device
 from pyroav.tasks.locating import load_speaker
-from pyroav.tasks.recordings import NO_FACE, Source, read, require_fitted, require_lips, require_sound
+from pyroav.tasks.recordings import NO_FACE, Source, read, report_hidden, require_fitted, require_lips, require_sound
 from pyroav.tasks.synchrony import in_sync
 
 USES = ("both", "audio", "video")
+
+
+class Effort(NamedTuple):
+    """Where and how the work is run."""
+
+    device: torch.device
+    seed: int
+    progress: bool
+
+    @classmethod
+    def of(cls, model: Coupled | None, device: str | None, seed: int, progress: bool) -> "Effort":
+        own = model.started.device if isinstance(model, Coupled) else torch.device("cpu")
+        return cls(own if device is None else resolve_device(device), seed, progress)
 
 
 def stream_weights(
@@ -59,17 +75,19 @@ def read_speaker(model: Coupled | None, source: Source, face: int | None = None,
     return read(model, source)
 
 
-def hear(model: Coupled | None, source: Source, use: str) -> Recording:
+def hear(model: Coupled | None, source: Source, use: str, progress: bool = False) -> Recording:
     """Read a recording to enhance, with its lips in sync. The picture is skipped when nothing will look at it."""
     if model is not None:
         require_fitted(model, "audio")
-    recording = read_speaker(model, source, video=watches(model, use))
+    recording = read_speaker(model, source, video=watches(model, use), progress=progress)
     require_sound(recording)
     if use == "video":
         require_lips(recording)
     elif watches(model, use) and not recording.lips_visible.any():
         cause = "has no picture" if recording.mouths is None else NO_FACE
         logging.getLogger("pyroav").warning("%s: %s. Using the sound alone.", recording.name, cause)
+    if watches(model, use):
+        report_hidden(recording)
     return in_sync(recording) if watches(model, use) else recording
 
 
@@ -84,7 +102,7 @@ def separate(
     noise: Source | None,
     weights: Mapping[str, float],
     recipe: Recipe | None,
-    progress: bool,
+    effort: Effort,
 ) -> Separation:
     """Run the default enhancer, with or without an enrolled talker."""
     sample = None if noise is None else Scene.of(noise_sample(model, noise), watch=False).spectrum
@@ -95,9 +113,12 @@ def separate(
     recipe = recipe or Recipe()
     if not weights["audio"]:  # the refiner listens
         recipe = replace(recipe, rounds=0)
-    with seeded(0), progress_bar("Learning this recording", 1, progress) as report:
-        scene = Scene.of(recording, watch=weights["reading"] > 0)
-        found = separation.separate(model, scene, sample, Request(recipe, weights), lambda done: report(done, ""))
+    if model is not None and model.started.device.type != "cpu":  # the stages before the refiner run on the processor
+        model = copy.deepcopy(model).cpu()
+    with seeded(effort.seed), progress_bar("Learning this recording", 1, effort.progress) as report:
+        scene = Scene.as_recorded(recording, watch=weights["reading"] > 0)
+        request = Request(recipe, weights, effort.device, lambda done: report(done, ""))
+        found = separation.separate(model, scene, sample, request)
     if model is not None and not found.first.enrolled:
         logging.getLogger("pyroav").warning(
             "%s: is unlike the enrolled talker, so the model was not used.", recording.name
@@ -105,19 +126,47 @@ def separate(
     return found
 
 
+def _observe(model: Coupled, recording: Recording, weights: Mapping[str, float]) -> dict[str, Tensor]:
+    used = {name: stream for name, stream in model.streams.items() if weights[name] > 0 or name == "audio"}
+    return {name: series for name, stream in used.items() if (series := stream.observe(recording)) is not None}
+
+
 @torch.no_grad()
+def _adapt(model: Coupled, data: Frames, noise: Source | None, weights: Mapping[str, float]) -> Posterior:
+    audio, sample = model.streams["audio"], None
+    if noise is not None:
+        sample = model.frames({"audio": audio.observe(noise_sample(model, noise))}).values["audio"]
+    for name, stream in model.streams.items():
+        stream.weight = 0.0 if stream is audio else weights[name]
+    posterior = model.infer(data)
+    audio.calibrate(data.values["audio"], posterior.probs["state"], sample)
+    audio.weight = weights["audio"]
+    return adapt(model, data, audio.adaptation_passes) if audio.adaptation_passes else posterior.refined()
+
+
 def listen(model: Coupled, recording: Recording, noise: Source | None, weights: Mapping[str, float]) -> Posterior:
     """The posterior of a copy of the model whose gain and noise are set for this recording."""
-    adapted = copy.deepcopy(model)
-    audio, sample = adapted.streams["audio"], None
-    if noise is not None:
-        sample = adapted.frames({"audio": audio.observe(noise_sample(model, noise))}).values["audio"]
-    observed = {name: stream.observe(recording) for name, stream in adapted.streams.items() if weights[name] > 0}
-    data = adapted.frames(observed | {"audio": audio.observe(recording)})
-    for name, stream in adapted.streams.items():
-        stream.weight = 0.0 if stream is audio else weights[name]
     with seeded(0):
-        posterior = adapted.infer(data)
-        audio.calibrate(data.values["audio"], posterior.probs["state"], sample)
-        audio.weight = weights["audio"]
-        return adapt(adapted, data, audio.adaptation_passes) if audio.adaptation_passes else posterior.refined()
+        return _adapt(copy.deepcopy(model), model.frames(_observe(model, recording, weights)), noise, weights)
+
+
+def listen_throughout(
+    model: Coupled,
+    recording: Recording,
+    noise: Source | None,
+    weights: Mapping[str, float],
+    read: Callable[[Posterior], Tensor],
+    effort: Effort,
+) -> tuple[Posterior, Tensor]:
+    """As `listen`, with the rows that `read` makes of it. A long recording is adapted to on stretches of it."""
+    model = copy.deepcopy(model).to(effort.device)
+    observed = _observe(model, recording, weights)
+    with seeded(effort.seed), progress_bar("Listening", 1, effort.progress) as report:
+        if recording.frames <= stretches.PIECE_FRAMES:
+            posterior = _adapt(model, model.frames(observed), noise, weights)
+            return posterior, read(posterior).cpu()
+        chosen = spread_stretches(recording.frames, stretches.PIECE_FRAMES)
+        sampled = model.frames({name: series[chosen] for name, series in observed.items()})
+        return _adapt(model, sampled, noise, weights), stretches.infer_in_pieces(
+            model, observed, lambda posterior: read(posterior).cpu(), lambda done: report(done, "")
+        )

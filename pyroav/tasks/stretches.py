@@ -1,0 +1,30 @@
+"""Inference on observations that are too long to hold at once."""
+
+from collections.abc import Callable, Mapping
+
+import torch
+from torch import Tensor
+
+from pyroav.paging import piecewise
+from pyroav.parts import Coupled, Posterior
+
+PIECE_FRAMES = 4000
+_CONTEXT_FRAMES = 250  # on each side: five seconds, in which a chain forgets where it started
+
+
+@torch.no_grad()
+def infer_in_pieces(
+    model: Coupled,
+    observed: Mapping[str, Tensor | None],
+    read: Callable[[Posterior], Tensor],
+    report: Callable[[float], None] = lambda done: None,
+) -> Tensor:
+    """`read(model.infer(observed))`, for a `read` that gives a row for each frame. It reports progress from 0 to 1."""
+    given = {name: series for name, series in observed.items() if series is not None}
+    frames = len(next(iter(given.values())))
+
+    def rows(index: Tensor, *series: Tensor) -> Tensor:
+        report(int(index[0]) / frames)
+        return read(model.infer(dict(zip(given, series, strict=True))))
+
+    return piecewise(rows, torch.arange(frames), *given.values(), size=PIECE_FRAMES, context=_CONTEXT_FRAMES)
