@@ -9,6 +9,7 @@ import mmap
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -22,20 +23,25 @@ PIECE_FRAMES = 1024
 _mapped: "weakref.WeakSet[mmap.mmap]" = weakref.WeakSet()
 
 
+@contextmanager
+def _scratch_space() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        needed = f"a long recording needs more room in {tempfile.gettempdir()}"
+        raise InputError(f"{needed} ({error.strerror}); set TMPDIR to another folder") from error
+
+
 def allocate(shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
     """Zeros: in memory if they are few, and otherwise in the temporary folder."""
     if (size := math.prod(shape) * np.dtype(dtype).itemsize) <= LARGEST_IN_MEMORY:
         return np.zeros(shape, dtype)
-    try:
-        with tempfile.TemporaryFile() as file:
-            # Written out, because a full disk under a sparse file would kill the process with no message.
-            zeros = memoryview(bytes(1 << 22))
-            file.writelines(zeros[: size - done] for done in range(0, size, len(zeros)))
-            file.flush()
-            pages = mmap.mmap(file.fileno(), size)
-    except OSError as error:
-        needed = f"a long recording needs {size / 1e9:.1f} GB more in {tempfile.gettempdir()}"
-        raise InputError(f"{needed} ({error.strerror}); set TMPDIR to a folder with room") from error
+    with _scratch_space(), tempfile.TemporaryFile() as file:
+        # Written out, because a full disk under a sparse file would kill the process with no message.
+        zeros = memoryview(bytes(1 << 22))
+        file.writelines(zeros[: size - done] for done in range(0, size, len(zeros)))
+        file.flush()
+        pages = mmap.mmap(file.fileno(), size)
     _mapped.add(pages)
     return np.ndarray(shape, dtype, pages)
 
@@ -63,7 +69,7 @@ def pieces(length: int, size: int = PIECE_FRAMES) -> Iterator[slice]:
 
 def piecewise(function: Callable[..., Tensor], *series: Tensor, size: int = PIECE_FRAMES, context: int = 0) -> Tensor:
     """`function(*series)`, for a function whose rows depend only on the rows within `context` of their own."""
-    if len(series[0]) <= size:
+    if len(series[0]) <= size + context:
         return function(*series)
     result = None
     for piece in pieces(len(series[0]), size):
@@ -73,3 +79,27 @@ def piecewise(function: Callable[..., Tensor], *series: Tensor, size: int = PIEC
         result[piece] = rows
     assert result is not None
     return result
+
+
+class Spool(tempfile.SpooledTemporaryFile):
+    """Rows of bytes, of one length, whose number is not known beforehand."""
+
+    def __init__(self) -> None:
+        super().__init__(LARGEST_IN_MEMORY)
+
+    def add(self, row: np.ndarray) -> int:
+        """Keep a row, and return its number."""
+        with _scratch_space():
+            self.write(row.tobytes())
+        return self.tell() // row.nbytes - 1
+
+    def gather(self, numbers: Sequence[int | None], shape: Sequence[int]) -> np.ndarray:
+        """These rows as one array, with zeros for None. No row may be added afterwards."""
+        rows = allocate((len(numbers), math.prod(shape)), np.uint8)
+        with _scratch_space():
+            for piece in pieces(len(rows)):
+                for row, number in zip(rows[piece], numbers[piece], strict=True):
+                    if number is not None:
+                        self.seek(number * len(row))
+                        self.readinto(row)
+        return rows.reshape(-1, *shape)

@@ -6,12 +6,15 @@ from typing import Literal
 
 import cv2
 import numpy as np
+import torch
 from jaxtyping import Bool, Float, Float32, Int, UInt8
+from torch import Tensor
 
 from pyroav.errors import InputError
 from pyroav.media.front_end import FrontEnd
 from pyroav.media.picture import Picture
 from pyroav.media.tracking import LIP_BOX_WIDTH, LIPS_OFFSET, Crop, track_lips
+from pyroav.paging import Spool, allocate, pieces, piecewise
 
 Box = tuple[float, float, float, float]
 MouthChoice = Literal["auto", "whole"] | Box
@@ -71,22 +74,30 @@ class Mouths:
     def normalised(self, lip_box_columns: int) -> Float32[np.ndarray, "video_frames rows columns"]:
         """Log grey less a wide blur of itself, at unit variance over the clip: lighting goes and shifts stay shifts."""
         logarithm = np.log(np.arange(256, dtype=np.float32) + DARK_GREY)
-        detail, energy = np.zeros(self.crops.shape, np.float32), 0.0
-        for index in np.flatnonzero(self.found):
-            image = cv2.LUT(self.crops[index], logarithm)
-            detail[index] = image - cv2.GaussianBlur(image, (0, 0), LIGHTING_BLUR * lip_box_columns)
-            energy += cv2.norm(detail[index], cv2.NORM_L2SQR)
-        detail /= max((energy / max(self.found.sum(), 1) / detail[0].size) ** 0.5, LEAST_CONTRAST)
-        if self.tracked and self.found.any():  # in a fixed box, slow change is the movement that models must see
-            self._remove_drift(detail.reshape(len(detail), -1))
-        return detail
+        detail, total, energy = allocate(self.crops.shape, np.float32), np.zeros(self.crops.shape[1:]), 0.0
+        for piece in pieces(len(detail)):
+            for index in np.flatnonzero(self.found[piece]) + piece.start:
+                image = cv2.LUT(self.crops[index], logarithm)
+                detail[index] = image - cv2.GaussianBlur(image, (0, 0), LIGHTING_BLUR * lip_box_columns)
+                energy += cv2.norm(detail[index], cv2.NORM_L2SQR)
+            total += detail[piece].sum(0)
+        found = max(int(self.found.sum()), 1)
+        contrast = max((energy / found / total.size) ** 0.5, LEAST_CONTRAST)
+        reach = min(round(DRIFT_SECONDS / 2 / self.interval), len(detail))
 
-    def _remove_drift(self, images: Float32[np.ndarray, "video_frames pixels"]) -> None:
-        """Swap the moving mean, which holds slow changes of pose and light, for the clip's mean."""
-        span = 1, min(round(DRIFT_SECONDS / 2 / self.interval), len(images)) * 2 + 1
-        seen = cv2.blur(self.found.astype(np.float32)[:, None], span)
-        drift = cv2.blur(images, span) / np.maximum(seen, 1e-6) - images.sum(0) / int(self.found.sum())
-        np.subtract(images, drift, out=images, where=self.found[:, None])
+        def steadied(images: Tensor, seen: Tensor) -> Tensor:
+            """Swap the moving mean, which holds slow changes of pose and light, for the clip's mean."""
+            if not self.tracked:  # in a fixed box, slow change is the movement that models must see
+                return images / contrast
+            sums, counts = (
+                cv2.blur(series.numpy(), (1, 2 * reach + 1)) for series in (images.flatten(1), seen[:, None])
+            )
+            drift = sums / np.maximum(counts, 1e-6) - (total.ravel() / found).astype(np.float32)
+            return (images - torch.from_numpy(drift).view_as(images)) * (seen / contrast)[:, None, None]
+
+        return piecewise(
+            steadied, torch.from_numpy(detail), torch.from_numpy(self.found).float(), context=reach
+        ).numpy()
 
 
 def parse_mouth(text: str) -> MouthChoice:
@@ -102,20 +113,23 @@ def crop_mouths(
 ) -> Mouths | None:
     """Crop every picture as it arrives; None if there are none."""
     mouth = parse_mouth(mouth) if isinstance(mouth, str) else _box(mouth, mouth)
-    crops = track_lips(pictures, front_end) if mouth == "auto" else _fixed_crops(pictures, mouth, front_end, name)
-    return gather(every, front_end, tracked=mouth == "auto") if (every := list(crops)) else None
+    with Spool() as spool:
+        if mouth == "auto":
+            crops = list(track_lips(pictures, front_end, spool))
+        else:
+            crops = list(_fixed_crops(pictures, mouth, front_end, name, spool))
+        return gather(crops, front_end, spool, tracked=mouth == "auto") if crops else None
 
 
-def gather(crops: Iterable[Crop], front_end: FrontEnd, tracked: bool) -> Mouths:
+def gather(crops: Iterable[Crop], front_end: FrontEnd, spool: Spool, tracked: bool) -> Mouths:
     """One or more crops, in any order, as the mouths of one face."""
     ordered = sorted(crops, key=lambda crop: crop.time)
-    black = np.zeros(front_end.crop_size, np.uint8)
     times = np.array([crop.time for crop in ordered])
     found = np.array([crop.box is not None for crop in ordered])
     boxes = np.array([crop.box or (0, 0, 0, 0) for crop in ordered], float)
     if found.any():
         boxes = boxes[found][_nearest(times[found], times)]
-    pixels = np.stack([black if crop.pixels is None else crop.pixels for crop in ordered])
+    pixels = spool.gather([crop.row for crop in ordered], front_end.crop_size)
     return Mouths(pixels, times, boxes, found, tracked)
 
 
@@ -130,7 +144,11 @@ def _box(values: Iterable[str | float], given: object) -> Box:
 
 
 def _fixed_crops(
-    pictures: Iterable[tuple[float, Picture]], mouth: Literal["whole"] | Box, front_end: FrontEnd, name: str
+    pictures: Iterable[tuple[float, Picture]],
+    mouth: Literal["whole"] | Box,
+    front_end: FrontEnd,
+    name: str,
+    spool: Spool,
 ) -> Iterator[Crop]:
     rows, columns = front_end.mouth_size
     for time, picture in pictures:
@@ -139,7 +157,8 @@ def _fixed_crops(
             size = "x".join(f"{side:.0f}" for side in picture.size)
             raise InputError(f"{name}: the mouth box {x:g},{y:g},{width:g},{height:g} lies outside the {size} picture")
         centre = complex(x + width / 2, y + height / 2)
-        yield Crop(time, picture.sample(centre, width / columns, front_end.crop_size, 1j * height / rows), box)
+        pixels = picture.sample(centre, width / columns, front_end.crop_size, 1j * height / rows)
+        yield Crop(time, spool.add(pixels), box)
 
 
 def _nearest(known: Float[np.ndarray, " m"], times: Float[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:

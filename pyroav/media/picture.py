@@ -7,6 +7,7 @@ Multiplying by a complex step then scales and rotates at once.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import av
 import cv2
@@ -22,12 +23,17 @@ PLANAR_LUMA_FORMATS = ("yuv", "nv12", "nv21", "gray")
 
 @dataclass(frozen=True)
 class Picture:
-    """A stored luma plane, how it is turned for display, and its values for black and white."""
+    """A stored luma plane, how it is turned for display, and its values for black and white.
+
+    Attributes:
+        middle: where the plane's middle is displayed, if it is only a part of a frame.
+    """
 
     luma: np.ndarray
     axes: Axes = UPRIGHT
     black: float = 0
     white: float = 255
+    middle: complex | None = None
 
     @property
     def size(self) -> tuple[float, float]:
@@ -49,15 +55,30 @@ class Picture:
         """
         down = across * 1j if down is None else down
         rows, columns = shape
-        taps_across, taps_down = (min(max(round(abs(step)), 1), taps) for step in (across, down))
-        middle = complex(self.luma.shape[1] - 1, self.luma.shape[0] - 1) / 2
-        right, below = self._stored(across / taps_across), self._stored(down / taps_down)
-        corner = middle + self._stored(centre - complex(*self.size) / 2)
-        corner -= right * (columns * taps_across - 1) / 2 + below * (rows * taps_down - 1) / 2
-        patch = warp(self.luma, corner, right, below, (rows * taps_down, columns * taps_across))
-        patch = cv2.resize(patch, (columns, rows), interpolation=cv2.INTER_AREA)
+        right, below = self._stored(across), self._stored(down)
+        taps_across, taps_down = min(round(abs(right)) or 1, taps), min(round(abs(below)) or 1, taps)
+        right, below, fine = right / taps_across, below / taps_down, (rows * taps_down, columns * taps_across)
+        corner = self._index(centre) - right * (fine[1] - 1) / 2 - below * (fine[0] - 1) / 2
+        patch = warp(self.luma, corner, right, below, fine)
+        if fine != shape:
+            patch = cv2.resize(patch, (columns, rows), interpolation=cv2.INTER_AREA)
         gain = 255 / (self.white - self.black)
         return cv2.addWeighted(patch, gain, patch, 0, -gain * self.black, dtype=cv2.CV_8U)
+
+    def part(self, centre: complex, size: complex, step: float) -> "Picture":
+        """A copy of the `size` around `centre`, with pixels up to about `step` apart. It is sampled as the whole is."""
+        reach, at = self._stored(size / 2), self._index(centre)
+        factor = max(int(abs(self._stored(step)) + 0.25), 1)
+        rows = _span(at.imag, abs(reach.imag), self.luma.shape[0], factor)
+        columns = _span(at.real, abs(reach.real), self.luma.shape[1], factor)
+        luma = self.luma[rows, columns]
+        if min(luma.shape) < factor or factor == 1:
+            luma, factor = luma.copy(), 1
+        else:
+            luma = cv2.resize(luma, (luma.shape[1] // factor, luma.shape[0] // factor), interpolation=cv2.INTER_AREA)
+        moved = complex(columns.start + columns.stop - 1, rows.start + rows.stop - 1) / 2 - at
+        middle = centre + self.axes[0] * moved.real + self.axes[1] * moved.imag
+        return Picture(luma, (self.axes[0] * factor, self.axes[1] * factor), self.black, self.white, middle)
 
     def overview(self, longest_side: int) -> tuple[UInt8[np.ndarray, "rows columns"], float]:
         """The whole picture, reduced to fit, and the displayed pixels that one of its pixels spans."""
@@ -66,9 +87,21 @@ class Picture:
         shape = math.ceil(height / step), math.ceil(width / step)
         return self.sample(complex(shape[1], shape[0]) * step / 2, step, shape, taps=3), step
 
+    def _index(self, point: complex) -> complex:
+        """A displayed point as a stored column and row."""
+        middle = complex(*self.size) / 2 if self.middle is None else self.middle
+        return complex(self.luma.shape[1] - 1, self.luma.shape[0] - 1) / 2 + self._stored(point - middle)
+
     def _stored(self, step: complex) -> complex:
         """A displayed vector in stored pixels. The two axes are at right angles, so each is a projection."""
         return complex((step / self.axes[0]).real, (step / self.axes[1]).real)
+
+
+def _span(middle: float, reach: float, length: int, factor: int) -> slice:
+    """About `reach` pixels each way, moved and cut to lie inside `length`, in whole groups of `factor`."""
+    count = min(math.ceil(2 * reach / factor) * factor, length // factor * factor or length)
+    start = min(max(round(middle - (count - 1) / 2), 0), length - count)
+    return slice(start, start + count)
 
 
 def warp(image: np.ndarray, corner: complex, right: complex, below: complex, shape: tuple[int, int]) -> np.ndarray:
@@ -124,12 +157,18 @@ def _display_axes(frame: av.VideoFrame, pixel_aspect: float) -> Axes:
 
 def _picture(frame: av.VideoFrame, axes: Axes) -> Picture:
     """A view of the decoder's own luma plane where it has one: converting a large frame costs as much as decoding."""
-    name, bits = frame.format.name, frame.format.components[0].bits
-    if not name.startswith(PLANAR_LUMA_FORMATS) or frame.format.is_big_endian or bits > 16:
+    if not (bits := _luma_bits(name := frame.format.name)):
         return Picture(cv2.cvtColor(frame.to_ndarray(format="rgb24"), cv2.COLOR_RGB2GRAY), axes)
-    plane = frame.planes[0]
-    values = np.frombuffer(memoryview(plane), np.uint8 if bits <= 8 else np.uint16)
+    values = np.frombuffer(memoryview(frame.planes[0]), np.uint8 if bits <= 8 else np.uint16)
     luma = values.reshape(frame.height, -1)[:, : frame.width]
     if name.startswith(("yuvj", "gray")) or frame.color_range == av.video.reformatter.ColorRange.JPEG:
         return Picture(luma, axes, 0, 2**bits - 1)
     return Picture(luma, axes, 16 * 2 ** (bits - 8), 235 * 2 ** (bits - 8))
+
+
+@cache
+def _luma_bits(name: str) -> int:
+    """The depth of a pixel format's luma plane; 0 if it has none that can be read in place."""
+    form = av.VideoFormat(name)
+    bits = form.components[0].bits
+    return bits if name.startswith(PLANAR_LUMA_FORMATS) and not form.is_big_endian and bits <= 16 else 0

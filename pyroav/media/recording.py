@@ -19,6 +19,7 @@ from pyroav.media.picture import Picture
 from pyroav.media.preview import save_preview
 from pyroav.media.sound import Sound
 from pyroav.media.spectra import apply_gain, count_frames, stft
+from pyroav.paging import piecewise
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -112,10 +113,9 @@ class Recording:
         """The nearest video frame's crop, normalised for lighting; zero where the lips are not visible."""
         if self.mouths is None:
             return None
-        index, visible = self.mouths.nearest(self.times)
-        lips = self.mouths.normalised(self.front_end.mouth_size[1])[index]
-        lips[~visible] = 0
-        return torch.from_numpy(lips)
+        images = torch.from_numpy(self.mouths.normalised(self.front_end.mouth_size[1]))
+        index, visible = map(torch.from_numpy, self.mouths.nearest(self.times))
+        return piecewise(lambda at, seen: images[at] * seen[:, None, None], index, visible)
 
     @cached_property
     def lips_visible(self) -> Bool[Tensor, " frames"]:

@@ -6,6 +6,7 @@ many seconds, before and after. Until those reports are in, a frame waits as a s
 """
 
 import cmath
+import statistics
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -17,11 +18,14 @@ from pyroav.media.faces import Detector, Face
 from pyroav.media.front_end import FrontEnd
 from pyroav.media.picture import Picture
 from pyroav.media.template import Template
+from pyroav.paging import Spool
 
 LIPS_OFFSET = 0.35j  # face widths from the centre of the face
 LIP_BOX_WIDTH = 0.58  # face widths
 
 MEASURE_SECONDS = 0.45
+SETTLED_REPORTS = 80  # about half a minute, after which the averages need only be kept up
+SETTLED_MEASURE_SECONDS = 1.8
 EAGER_MEASUREMENTS = 16  # a new face is measured on every other frame at first, since a clip may be short
 SEARCH_SECONDS = 0.3  # while there is no face
 RIVAL_SECONDS = 3.0  # while there is one, for a larger
@@ -34,22 +38,20 @@ PATCH_EXTENT = 1.4
 
 
 class Crop(NamedTuple):
-    """One frame's result. `pixels` and `box` are None where no face was found."""
+    """One frame's result. Where no face was found, it has neither a box nor pixels in the `Spool`."""
 
     time: float
-    pixels: np.ndarray | None = None
+    row: int | None = None
     box: tuple[float, float, float, float] | None = None
 
 
 class _Waiting(NamedTuple):
     time: float
     pose: Face
-    patch: np.ndarray
-    patch_centre: complex
-    patch_step: float
+    patch: Picture
 
 
-def track_lips(pictures: Iterable[tuple[float, Picture]], front_end: FrontEnd) -> Iterator[Crop]:
+def track_lips(pictures: Iterable[tuple[float, Picture]], front_end: FrontEnd, spool: Spool) -> Iterator[Crop]:
     """One crop for each picture, though not in order of time."""
     detector = Detector()
     track, searched, was_seen = None, -np.inf, False
@@ -63,7 +65,7 @@ def track_lips(pictures: Iterable[tuple[float, Picture]], front_end: FrontEnd) -
                 if not (track and just_lost and track.resume(time, picture, face)):
                     if track:
                         yield from track.release()
-                    track = FaceTrack(time, picture, face, detector, front_end)
+                    track = FaceTrack(time, picture, face, detector, front_end, spool)
         was_seen = seen
         if track and seen:
             yield from track.keep(time, picture)
@@ -76,8 +78,10 @@ def track_lips(pictures: Iterable[tuple[float, Picture]], front_end: FrontEnd) -
 class FaceTrack:
     """One face, for as long as one template follows it. `pose` is in the template's own, arbitrary, framing."""
 
-    def __init__(self, time: float, picture: Picture, face: Face, detector: Detector, front_end: FrontEnd) -> None:
-        self.detector, self.front_end = detector, front_end
+    def __init__(
+        self, time: float, picture: Picture, face: Face, detector: Detector, front_end: FrontEnd, spool: Spool
+    ) -> None:
+        self.detector, self.front_end, self.spool = detector, front_end, spool
         self.template, self.pose = Template(picture, face), face
         self.reports = [(time, 0.0, 0.0, 1.0, 0.0)]  # time; the face's x, y and width relative to the pose; tilt
         self.offset, self.width = 0j, 1.0
@@ -96,15 +100,21 @@ class FaceTrack:
         eager = self.frames <= 2 * EAGER_MEASUREMENTS and self.frames % 2 == 0
         if eager or abs(time - self.measured) >= MEASURE_SECONDS:
             self.measured = time
-            if face := self.detector.measure(picture, self.face):
-                offset = (face.centre - pose.centre) / pose.axis
-                self.reports.append(
-                    (time, offset.real, offset.imag, abs(face.axis / pose.axis), cmath.phase(pose.axis))
-                )
-                _, x, y, self.width, _ = np.median(self.reports[-25:], axis=0).tolist()
-                self.offset = complex(x, y)
+            if self._is_settled(time) or self._measure(time, picture):
                 self.template.refresh(picture, pose)
         return time - self.reports[-1][0] < UNCONFIRMED_SECONDS
+
+    def _is_settled(self, time: float) -> bool:
+        return len(self.reports) > SETTLED_REPORTS and abs(time - self.reports[-1][0]) < SETTLED_MEASURE_SECONDS
+
+    def _measure(self, time: float, picture: Picture) -> bool:
+        """Add the detector's report, if it sees the face."""
+        if face := self.detector.measure(picture, self.face):
+            offset, axis = (face.centre - self.pose.centre) / self.pose.axis, self.pose.axis
+            self.reports.append((time, offset.real, offset.imag, abs(face.axis / axis), cmath.phase(axis)))
+            _, x, y, self.width, _ = map(statistics.median, zip(*self.reports[-25:], strict=True))
+            self.offset = complex(x, y)
+        return face is not None
 
     def resume(self, time: float, picture: Picture, face: Face) -> bool:
         """Carry on after a jump beyond the template's reach, if `face` looks like the same face."""
@@ -114,9 +124,10 @@ class FaceTrack:
 
     def keep(self, time: float, picture: Picture) -> Iterator[Crop]:
         """Hold this frame's mouth, and release the frames that have waited long enough."""
-        rows, columns = (round(side * PATCH_ZOOM * PATCH_EXTENT) for side in self.front_end.crop_size)
-        centre, step = self.face.at(LIPS_OFFSET), abs(self._crop_step(self.face.axis)) / PATCH_ZOOM
-        self.waiting.append(_Waiting(time, self.pose, picture.sample(centre, step, (rows, columns)), centre, step))
+        (rows, columns), face = self.front_end.crop_size, self.face
+        step = abs(self._crop_step(face.axis))
+        patch = picture.part(face.at(LIPS_OFFSET), complex(columns, rows) * step * PATCH_EXTENT, step / PATCH_ZOOM)
+        self.waiting.append(_Waiting(time, self.pose, patch))
         if time - self.waiting[0].time > 2 * AVERAGING_SECONDS:
             yield from self.release(len(self.waiting) // 2)
 
@@ -133,19 +144,17 @@ class FaceTrack:
             frame = self.waiting.popleft()
             face = Face(frame.pose.centre + axis * complex(x, y), axis * width * cmath.rect(1, -tilt))
             lips, step = face.at(LIPS_OFFSET), self._crop_step(face.axis)
-            patch = Picture(frame.patch)
-            in_patch = complex(*patch.size) / 2 + (lips - frame.patch_centre) / frame.patch_step
-            pixels = patch.sample(in_patch, step / frame.patch_step, self.front_end.crop_size)
+            row = self.spool.add(frame.patch.sample(lips, step, self.front_end.crop_size))
             size = complex(columns, rows) * abs(step)
             corner = lips - size / 2
-            yield Crop(frame.time, pixels, (corner.real, corner.imag, size.real, size.imag))
+            yield Crop(frame.time, row, (corner.real, corner.imag, size.real, size.imag))
 
     def _crop_step(self, axis: complex) -> complex:
         return axis * LIP_BOX_WIDTH / self.front_end.mouth_size[1]
 
     def _averages(self, times: np.ndarray) -> np.ndarray:
         """The detector's reports averaged around each time, without the highest and lowest tenth."""
-        reports = np.array(self.reports)
+        reports = np.array(self.reports[-1000:])  # several minutes
         knots = np.linspace(times.min(), times.max(), 9)
         averages = []
         for knot in knots:
