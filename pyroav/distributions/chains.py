@@ -1,20 +1,20 @@
 """Exact inference in a Markov chain, as pure functions of per-frame log evidence.
 
-Clips lie end to end along the frame axis, and `lengths` says where they part; no transition crosses a border. All
-clips advance together, as do the forward and backward passes, so the Python loop runs once over the longest clip.
+Clips lie end to end along the frame axis, and `lengths` says where they part; no transition crosses a border.
 Time is O(frames states^2) and memory O(frames states). Everything but the paths is differentiable.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-# Stands for log 0. Unlike -inf, it gives 0 when multiplied by a zero count and leaves gradients finite.
-IMPOSSIBLE = -1e30
+from pyroav.distributions.numerics import IMPOSSIBLE, flush, flushed_exp, normalise, product
+from pyroav.distributions.passes import Schedule, Step, messages, positions
+
 _PAIRS_PER_BLOCK = 1 << 22
 
 
@@ -27,7 +27,7 @@ class Chain(NamedTuple):
 
     @property
     def first_frames(self) -> Bool[Tensor, " frames"]:
-        return _positions(self.lengths).to(self.log_initial.device) == 0
+        return positions(torch.tensor(self.lengths)).to(self.log_initial.device) == 0
 
     @property
     def log_table(self) -> Float[Tensor, "1+states states"]:
@@ -42,46 +42,15 @@ class Smoothed(NamedTuple):
     log_evidence: Float[Tensor, " frames"]  # of each frame given earlier ones; sums to the clips' evidence
 
 
-def _positions(lengths: Sequence[int]) -> Int[Tensor, " frames"]:
-    sizes = torch.tensor(lengths)
-    return torch.arange(sum(lengths)) - (sizes.cumsum(0) - sizes).repeat_interleave(sizes)
-
-
-class _Schedule(NamedTuple):
-    """The frames to visit at each step, longest clip first, so that the clips still running are always a prefix."""
-
-    frames: Int[Tensor, "2 frames"]  # forwards, backwards
-    clips_per_step: list[int]
-
-    @classmethod
-    def of(cls, lengths: Sequence[int], device: torch.device) -> "_Schedule":
-        sizes, position = torch.tensor(lengths), _positions(lengths)
-        length = sizes.repeat_interleave(sizes)
-        forwards = (position * (max(lengths) + 1) - length).argsort(stable=True)
-        backwards = forwards + (length - 1 - 2 * position)[forwards]
-        return cls(torch.stack([forwards, backwards]).to(device), position.bincount().tolist())
-
-
 def _mixes_well(log_transitions: Tensor) -> bool:
     """Whether every state feeds every other so well that probabilities which underflow cannot matter."""
     return bool(log_transitions.min() > math.log(torch.finfo(log_transitions.dtype).tiny) / 2)
 
 
-def _messages(
-    chain: Chain, evidence: Float[Tensor, "frames states"], step: Callable[[Tensor], Tensor]
-) -> Float[Tensor, "2 frames states"]:
-    """What reaches each frame from its past, and from its future."""
-    schedule = _Schedule.of(chain.lengths, evidence.device)
+def _messages(chain: Chain, evidence: Tensor, step: Step, in_stretches: bool = False) -> tuple[Tensor, Tensor]:
     log_initial = chain.log_table[0]
-    message = torch.stack([log_initial, torch.zeros_like(log_initial)])[:, None].expand(-1, len(chain.lengths), -1)
-    arrivals = []
-    for block in evidence[schedule.frames].split(schedule.clips_per_step, dim=1):
-        if message.shape != block.shape:
-            message = message[:, : block.shape[1]]
-        arrivals.append(message)
-        message = step(message + block)
-    visited = torch.cat(arrivals, dim=1)
-    return torch.stack([arrived[frames.argsort()] for arrived, frames in zip(visited, schedule.frames, strict=True)])
+    starts = torch.stack([log_initial, torch.zeros_like(log_initial)])
+    return messages(starts, evidence, chain.lengths, step, in_stretches)
 
 
 def _both_ways(chain: Chain) -> Float[Tensor, "2 states states"]:
@@ -89,12 +58,13 @@ def _both_ways(chain: Chain) -> Float[Tensor, "2 states states"]:
     return torch.stack([log_transitions, log_transitions.T])
 
 
-def _sum_product(chain: Chain) -> Callable[[Tensor], Tensor]:
+def _sum_product(chain: Chain, evidence: Float[Tensor, "frames states"]) -> tuple[Tensor, Tensor]:
     log_moves = _both_ways(chain)
     if _mixes_well(log_moves):
         moves = log_moves.exp()
-        return lambda message: torch.bmm(message.softmax(-1), moves).log()
-    return lambda message: (message.log_softmax(-1)[..., None] + log_moves[:, None]).logsumexp(-2)
+        return _messages(chain, evidence, lambda held: flush(held.softmax(-1)).bmm(moves).log(), in_stretches=True)
+    log_moves = log_moves[:, None]
+    return _messages(chain, evidence, lambda held: normalise(held.log_softmax(-1)[..., None] + log_moves, -2)[1])
 
 
 def _centre(evidence: Tensor) -> tuple[Tensor, Tensor]:
@@ -106,21 +76,21 @@ def _centre(evidence: Tensor) -> tuple[Tensor, Tensor]:
 def smooth(chain: Chain, evidence: Float[Tensor, "frames states"]) -> Smoothed:
     """Filter and smooth. Exact with zero transitions and however sharp the evidence."""
     evidence, peak = _centre(evidence)
-    past, future = _messages(chain, evidence, _sum_product(chain))
-    joint = past + evidence
-    return Smoothed(past, joint.log_softmax(-1), (joint + future).log_softmax(-1), joint.logsumexp(-1) + peak)
+    past, future = _sum_product(chain, evidence)
+    log_filtered, log_evidence = normalise(past + evidence)
+    return Smoothed(past, log_filtered, (log_filtered + future).log_softmax(-1), log_evidence + peak)
 
 
 def _pair_factors(chain: Chain, smoothed: Smoothed) -> tuple[Tensor, Tensor]:
     """log q(i, j) for neighbours is the first factor at i, plus the log transition, plus the second at j."""
     later = (~chain.first_frames).nonzero()[:, 0]
-    arriving = smoothed.log_marginals - smoothed.log_predicted
-    reachable = smoothed.log_predicted > IMPOSSIBLE / 2
-    return smoothed.log_filtered[later - 1], arriving.where(reachable, IMPOSSIBLE)[later]
+    # An unreachable state's two logarithms would cancel; with the floor, it stays impossible.
+    arriving = smoothed.log_marginals - smoothed.log_predicted.clamp_min(IMPOSSIBLE / 2)
+    return smoothed.log_filtered.index_select(0, later - 1), arriving.index_select(0, later)
 
 
 def _pairs(chain: Chain, leaving: Tensor, arriving: Tensor) -> Float[Tensor, "pairs states states"]:
-    return (leaving[:, :, None] + chain.log_table[1:] + arriving[:, None, :]).exp()
+    return flushed_exp(leaving[:, :, None] + chain.log_table[1:] + arriving[:, None, :])
 
 
 def pair_marginals(chain: Chain, smoothed: Smoothed) -> Float[Tensor, "frames-clips states states"]:
@@ -132,7 +102,7 @@ def expected_counts(chain: Chain, smoothed: Smoothed) -> Float[Tensor, "1+states
     """How often each entry of `chain.log_table` is used, without holding every pair marginal."""
     leaving, arriving = _pair_factors(chain, smoothed)
     if _mixes_well(chain.log_transitions):
-        moves = chain.log_transitions.exp() * (leaving.exp().T @ arriving.exp())
+        moves = chain.log_transitions.exp() * product(flushed_exp(leaving).T, flushed_exp(arriving))
     else:
         size = max(1, _PAIRS_PER_BLOCK // chain.log_transitions.numel())
         blocks = zip(leaving.split(size), arriving.split(size), strict=True)
@@ -147,14 +117,14 @@ def log_steps(chain: Chain, path: Int[Tensor, "*batch frames"]) -> Float[Tensor,
 
 def _walk(chain: Chain, scores: Float[Tensor, "*batch frames states"]) -> Int[Tensor, "*batch frames"]:
     """Walk forwards, taking the state with the best transition plus score."""
-    schedule = _Schedule.of(chain.lengths, scores.device)
+    schedule = Schedule.of(chain.lengths, scores.device)
     log_table, forwards = chain.log_table, schedule.frames[0]
     row = forwards.new_zeros(*scores.shape[:-2], len(chain.lengths))
     rows = []
-    for block in scores[..., forwards, :].split(schedule.clips_per_step, dim=-2):
+    for block in scores[..., forwards, :].split(schedule.runs_per_step, dim=-2):
         row = (log_table[row[..., : block.shape[-2]]] + block).argmax(-1) + 1
         rows.append(row)
-    return torch.cat(rows, dim=-1)[..., forwards.argsort()] - 1
+    return torch.cat(rows, dim=-1)[..., schedule.kept[0]] - 1
 
 
 @torch.no_grad()
@@ -171,5 +141,5 @@ def sample_paths(
 ) -> Int[Tensor, "*sample_shape frames"]:
     """Whole paths from the posterior, by the Gumbel-max trick."""
     evidence = _centre(evidence)[0]
-    scores = evidence + _messages(chain, evidence, _sum_product(chain))[1]
+    scores = evidence + _sum_product(chain, evidence)[1]
     return _walk(chain, scores - scores.new_empty(*sample_shape, *scores.shape).exponential_().log())

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from pyro.distributions import TorchDistribution, constraints
 from torch import Tensor
 
-from pyroav.distributions.chains import IMPOSSIBLE
+from pyroav.distributions.numerics import IMPOSSIBLE
 
 
 class SparseCategorical(TorchDistribution):

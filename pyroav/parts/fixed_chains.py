@@ -7,7 +7,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pyroav.distributions import MarkovChain
-from pyroav.distributions.chains import IMPOSSIBLE
+from pyroav.distributions.numerics import IMPOSSIBLE
 from pyroav.parts.part import Statistics
 from pyroav.parts.variables import Belief, Markov, Variable
 

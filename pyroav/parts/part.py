@@ -13,7 +13,7 @@ from pyro.nn import PyroParam
 from torch import Tensor, nn
 from torch.distributions import transform_to
 
-from pyroav.distributions.chains import IMPOSSIBLE
+from pyroav.distributions.numerics import IMPOSSIBLE
 
 Parameter = Any  # declared with a PyroParam, then read and assigned as a tensor
 Statistics = dict[str, Tensor]

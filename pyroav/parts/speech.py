@@ -12,6 +12,7 @@ from pyro.nn import PyroParam
 from torch import Tensor
 
 from pyroav.distributions import ComplexNormal, power
+from pyroav.distributions.numerics import product
 from pyroav.errors import InputError
 from pyroav.parts.part import Parameter, Statistics
 from pyroav.parts.stream import Stream
@@ -32,7 +33,7 @@ class Heard:
 def spectral_evidence(variance: Float[Tensor, "states bins"]) -> Callable[[Tensor], Float[Tensor, "frames states"]]:
     """From the power of frames to their log density under each zero-mean complex Gaussian, by one matrix product."""
     offset, slope = -(math.pi * variance).log().sum(-1), -variance.reciprocal().T
-    return lambda heard: torch.addmm(offset, heard, slope)
+    return lambda heard: product(heard, slope, offset)
 
 
 class Speech(Stream):
@@ -97,7 +98,7 @@ class Speech(Stream):
 
     def estimate(self, summary: Heard, belief: Float[Tensor, "frames states"]) -> Spectrum:
         """The speech as the microphone heard it: gain times the clean spectrum's posterior mean."""
-        return belief @ (self.gain * self.clean_posterior(self.variance)[0]) * summary.spectrum
+        return product(belief, self.gain * self.clean_posterior(self.variance)[0]) * summary.spectrum
 
     def predictive(self, states: int, **variables: Tensor) -> tuple[Tensor, Tensor]:
         """A bin's power is exponential, so its logarithm is a Gumbel variable of fixed width."""
@@ -105,7 +106,7 @@ class Speech(Stream):
         return decibel * (heard.log() - _EULER), torch.full_like(heard, (decibel * math.pi) ** 2 / 6)
 
     def statistics(self, summary: Heard, belief: Float[Tensor, "frames states"]) -> Statistics:
-        return self._statistics(belief.sum(0), belief.T @ summary.power)
+        return self._statistics(belief.sum(0), product(belief.T, summary.power))
 
     def _statistics(
         self, counts: Float[Tensor, "states *noises"], heard: Float[Tensor, "states *noises bins"]

@@ -12,6 +12,7 @@ from pyro.nn import PyroParam
 from torch import Tensor
 
 from pyroav.distributions import ComplexNormal, SparseCategorical, power
+from pyroav.distributions.numerics import flush, normalise, product
 from pyroav.errors import InputError
 from pyroav.parts.clustering import k_means
 from pyroav.parts.part import Statistics
@@ -20,7 +21,6 @@ from pyroav.parts.variables import Independent, Markov, Variable
 
 Pairs = Float[Tensor, "frames states noise_states"]
 _PAIRS_PER_BLOCK = 1 << 20
-_LEAST_LOG_PROBABILITY = -60.0  # subnormal numbers would slow the products down
 
 
 class HeardInNoise(Heard):
@@ -107,7 +107,7 @@ class SpeechInNoise(Speech):
     def _pair_beliefs(self, summary: Any, belief: Float[Tensor, "frames states"]) -> Iterator[tuple[slice, Pairs]]:
         for frames, pairs in self._pair_evidence(summary):
             noise = self._noise_scores(pairs).softmax(-1) if not self.variables else summary.noise_belief[frames, None]
-            yield frames, torch.nn.functional.threshold(belief[frames, :, None] * noise, 1e-26, 0.0)
+            yield frames, flush(belief[frames, :, None] * noise)
 
     def evidence(self, summary: Any) -> Float[Tensor, "frames states"]:
         tables = []
@@ -115,10 +115,7 @@ class SpeechInNoise(Speech):
             if self.variables:
                 tables.append((pairs @ summary.noise_belief[frames, :, None])[..., 0])
             else:
-                scores = self._noise_scores(pairs)
-                peak = scores.detach().amax(-1, keepdim=True)
-                total = (scores - peak).clamp_min(_LEAST_LOG_PROBABILITY).exp().sum(-1)
-                tables.append((total.log() + peak[..., 0]) / self._temper)
+                tables.append(normalise(self._noise_scores(pairs))[1] / self._temper)
         return torch.cat(tables)
 
     def evidence_for(
@@ -129,7 +126,7 @@ class SpeechInNoise(Speech):
     def first_evidence(self, name: str, observed: Spectrum) -> Float[Tensor, "frames noise_states"]:
         """With the speech state summed out, so that the two beliefs do not lock each other in from the start."""
         blocks = self._pair_evidence(Heard(observed))
-        return torch.cat([(self._temper * pairs).logsumexp(1) for _, pairs in blocks]) / self._temper
+        return torch.cat([normalise(self._temper * pairs, 1)[1] for _, pairs in blocks]) / self._temper
 
     def wiener_gain(
         self, summary: Heard, belief: Float[Tensor, "frames states"], floor: Tensor | float = 0.0
@@ -137,7 +134,7 @@ class SpeechInNoise(Speech):
         """The posterior mean of the speech's share of the power. `floor` is noise that was added on purpose."""
         speech = self.gain**2 * self.variance[:, None]
         shares = (speech / (speech + (self.noise_variance - floor).clamp_min(0))).flatten(0, 1)
-        return torch.cat([pairs.flatten(1) @ shares for _, pairs in self._pair_beliefs(summary, belief)])
+        return torch.cat([product(pairs.flatten(1), shares) for _, pairs in self._pair_beliefs(summary, belief)])
 
     def estimate(self, summary: Heard, belief: Float[Tensor, "frames states"]) -> Spectrum:
         return self.wiener_gain(summary, belief) * summary.spectrum
@@ -147,7 +144,7 @@ class SpeechInNoise(Speech):
         heard = belief.new_zeros(counts.numel(), self.bins)
         for frames, pairs in self._pair_beliefs(summary, belief):
             counts += pairs.sum(0)
-            heard.addmm_(pairs.flatten(1).T, summary.power[frames])
+            heard += product(pairs.flatten(1).T, summary.power[frames])
         return self._statistics(counts, heard.unflatten(0, counts.shape))
 
     def update(self, statistics: Statistics) -> None:

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from pyroav.distributions import MarkovChain, SparseCategorical, chains
 from pyroav.distributions.markov import ChainMarginals, ChainSteps, ExpectedCounts
+from pyroav.distributions.numerics import flushed_exp, normalise
 from pyroav.errors import InputError
 from pyroav.parts.part import Part, Prior, Statistics
 
@@ -29,8 +30,8 @@ class Belief(NamedTuple):
 
     @classmethod
     def of(cls, log_probs: Tensor, evidence: Tensor, log_evidence: Tensor, counts: Tensor | None = None) -> "Belief":
-        # Subnormal numbers make every later matrix product many times slower on some processors.
-        probs = torch.nn.functional.threshold(log_probs.softmax(-1), 1e-26, 0.0)
+        """From normalised log probabilities."""
+        probs = flushed_exp(log_probs)
         return cls(log_probs, probs, evidence, log_evidence, probs.sum(0) if counts is None else counts)
 
     @property
@@ -110,9 +111,8 @@ class Independent(Variable):
 
     def posterior(self, evidence: Float[Tensor, "frames values"], lengths: Sequence[int]) -> Belief:
         peak = evidence.detach().amax(-1, keepdim=True)
-        joint = evidence - peak + self._log_prior()
-        log_probs = joint.log_softmax(-1)
-        return Belief.of(log_probs, evidence, joint.amax(-1) - log_probs.amax(-1) + peak[:, 0])
+        log_probs, log_evidence = normalise(evidence - peak + self._log_prior())
+        return Belief.of(log_probs, evidence, log_evidence + peak[:, 0])
 
     def update(self, statistics: Statistics) -> None:
         self._set_probs("probs", statistics["counts"])
