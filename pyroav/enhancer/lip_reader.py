@@ -1,5 +1,6 @@
 """Reading the sound's envelope from the lips, and telling whether lips and sound belong together."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -10,6 +11,7 @@ from torch.nn.functional import normalize
 from pyroav.enhancer.bands import MELS, envelope
 from pyroav.enhancer.scene import SHAPE_FEATURES, LipFeatures, Scene
 from pyroav.enhancer.series import context_window, moving, standard
+from pyroav.paging import pieces, piecewise
 
 Readings = Float[Tensor, "frames targets"]
 _COMPONENTS = 16  # of the shape, and as many of the motion
@@ -18,6 +20,7 @@ _FADE_FRAMES = 16
 _MOST_ANCHORS = 3000
 _HELD_OUT_FRAMES, _GUARD_FRAMES = 100, 10
 _BLOCK_FRAMES = 2000
+_LESSON_FRAMES = 5000  # a longer scene's kernel is paged
 
 
 def _basis(lips: LipFeatures) -> Float[Tensor, "features components"]:
@@ -63,19 +66,28 @@ class LipLessons:
         seen, basis = scene.visible.nonzero()[:, 0], _basis(scene.lips[scene.visible])
         self.chosen = seen[:: max(2, -(-len(seen) // _MOST_ANCHORS))]  # neighbours share a picture
         context = context_window(scene.lips @ basis, torch.arange(len(scene)), _LAGS, _FADE_FRAMES)
-        gaps = torch.cdist(context, context[self.chosen])
-        self.parts = basis, context[self.chosen], gaps.mean() + 1e-9
-        self.kernel = gaps.div_(-self.parts[2]).exp_()
+        anchors = context[self.chosen]
+        self.kernel = piecewise(lambda rows: torch.cdist(rows, anchors), context, size=_LESSON_FRAMES)
+        means = [self.kernel[rows].mean() * ((rows.stop - rows.start) / len(scene)) for rows in self._pieces()]
+        self.parts = basis, anchors, torch.stack(means).sum() + 1e-9
+        for rows in self._pieces():
+            self.kernel[rows].div_(-self.parts[2]).exp_()
+
+    def _pieces(self) -> Iterator[slice]:
+        return pieces(len(self.kernel), _LESSON_FRAMES)
 
     def learn(self, target: Readings, ridge: float) -> tuple[LipReader, Readings]:
         """A reader, and its reading of each 2 s of the scene as it would be had it not seen those 2 s."""
         mean = target[self.chosen].mean(0)
-        inverse = torch.linalg.inv(self.kernel[self.chosen] + ridge * torch.eye(len(self.chosen)))
+        among_anchors = torch.cat([self.kernel[self.chosen[rows]] for rows in pieces(len(self.chosen), 500)])
+        among_anchors.diagonal().add_(ridge)
+        inverse = torch.linalg.inv(among_anchors)
         weights, held_out = inverse @ (target[self.chosen] - mean), []
-        for start in range(0, len(self.kernel), _HELD_OUT_FRAMES):
+        for rows in pieces(len(self.kernel), _HELD_OUT_FRAMES):
+            start = rows.start
             out = (start - _GUARD_FRAMES <= self.chosen) & (self.chosen < start + _HELD_OUT_FRAMES + _GUARD_FRAMES)
             without = weights - inverse[:, out] @ torch.linalg.solve(inverse[out][:, out], weights[out])
-            held_out.append(self.kernel[start : start + _HELD_OUT_FRAMES] @ without)
+            held_out.append(self.kernel[rows] @ without)
         return LipReader(*self.parts, weights, mean), torch.cat(held_out) + mean
 
 

@@ -1,6 +1,7 @@
 """The default model: a talker's speech states, with what the stages around them learned at enrolment."""
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
 from pyroav import inference
+from pyroav.enhancer import selection
 from pyroav.enhancer.bands import BANDS, FRONT_END, Bands, Spectrum, band_power, envelope
 from pyroav.enhancer.lip_reader import LipLessons, LipReader, Readings
 from pyroav.enhancer.pauses import without_background
@@ -16,6 +18,8 @@ from pyroav.enhancer.remixing import Voice, at_speeds, waveform
 from pyroav.enhancer.scene import LipFeatures, Scene
 from pyroav.enhancer.series import moving
 from pyroav.errors import InputError
+from pyroav.inference import start
+from pyroav.inference.corpus import Corpus
 from pyroav.media import Recording, stft
 from pyroav.parts import Coupled, Features, Independent, Lips, Markov, Speech, SpeechInNoise
 from pyroav.parts.clustering import k_means
@@ -40,7 +44,10 @@ def as_spectrum(bands: Bands) -> Spectrum:
 
 
 class Memory(nn.Module):
-    """Tensors whose sizes depend on the enrolment: the lip reader, and the speech that the refiner practises on."""
+    """Tensors whose sizes depend on the enrolment: the lip reader, and the speech that the refiner practises on.
+
+    They move with the model, but `reader` and `voice` are on the CPU, where the stages that use them run.
+    """
 
     samples: Float[Tensor, " samples"]
     lips: LipFeatures
@@ -54,21 +61,24 @@ class Memory(nn.Module):
 
     def keep(self, **tensors: Tensor) -> None:
         for name, tensor in tensors.items():
-            setattr(self, name, tensor.contiguous())  # as loading gives it, so that both round alike
+            setattr(
+                self, name, tensor.to(self.samples.device).contiguous()
+            )  # as loading gives it, so that both round alike
 
     @property
     def reader(self) -> LipReader:
-        return LipReader(*(self.get_buffer(name).float() for name in LipReader._fields))
+        return LipReader(*(self.get_buffer(name).float().cpu() for name in LipReader._fields))
 
     @property
     def voice(self) -> Voice:
-        return Voice(stft(self.samples.float(), FRONT_END.window, FRONT_END.hop), self.cues.float())
+        return Voice(stft(self.samples.float().cpu(), FRONT_END.window, FRONT_END.hop), self.cues.float().cpu())
 
     def scene_without(self, again: Sequence[Scene]) -> Scene:
         """The enrolment so far, less any frames that are being given again."""
         given = {row.tobytes() for scene in again for row in scene.lips.half().numpy()}
-        new = torch.tensor([row.tobytes() not in given for row in self.lips.half().numpy()])
-        return Scene(self.voice.spectrum, self.lips.float(), self.cues[:, -1] > 0)[new]
+        new = torch.tensor([row.tobytes() not in given for row in self.lips.half().cpu().numpy()])
+        voice = self.voice
+        return Scene(voice.spectrum, self.lips.float().cpu(), voice.cues[:, -1] > 0)[new]
 
 
 class Talker(Coupled):
@@ -105,7 +115,7 @@ class Talker(Coupled):
 
     def projected(self, readings: Readings, trusted: Bool[Tensor, " frames"]) -> Float[Tensor, "frames dimensions"]:
         """Readings as the `reading` stream takes them."""
-        return (readings @ self.memory.axes.float()).where(trusted[:, None], torch.nan)
+        return (readings @ self.memory.axes.to(readings)).where(trusted[:, None], torch.nan)
 
     def in_noise(self, noise_states: int = 32) -> Coupled:
         """A copy whose noise is a mixture. Enrolment is clean, and would pay for noise states that it cannot learn."""
@@ -120,25 +130,21 @@ class Talker(Coupled):
         """Fit the states to copies of the speech at several pitches and wandering levels, which 30 s do not cover."""
         if not self.started:
             self.memory.keep(axes=torch.linalg.eigh(torch.cov(readings.T))[1][:, -_READING_DIMENSIONS:])
-        projected, clips = self.projected(readings, trusted), []
-        for spectrum, frames in at_speeds(speech, _SPEEDS):
-            bands = band_power(spectrum) * torch.exp(1.25 * moving(torch.randn(len(spectrum), 1), 25))
-            clips.append({"audio": as_spectrum(bands / (bands.mean() + 1e-20)), "reading": projected[frames]})
-        data = self.frames(clips)
+        data = self.frames(_variations(speech, self.projected(readings, trusted)))
         if not self.started:  # on compressed power, which sees harmonics; the default start's few components do not
-            options["initialise"] = k_means((data.values["audio"].real.square() + 0.003) ** 0.25, self.state.size)
+            sample = Corpus(self, data).sample
+            labels = k_means((sample.values["audio"].real.square() + 0.003) ** 0.25, self.state.size)
+            with self.frozen(options.get("frozen", ())):
+                start.initialise(self, sample, labels)
+            options["initialise"] = False
         if options.get("passes") is None and options.get("method") in (None, "em"):
             options["passes"] = _EM_PASSES
         return inference.fit(self, data, **options)
 
     def enrol(self, recordings: Sequence[Recording], seed: int = 0, **options: Any) -> inference.Fit:
         """Learn the lip reader, states and sprite from clean recordings. A fitted model adds them to its own."""
-        scenes = [without_background(Scene.of(recording)) for recording in recordings if recording.sound is not None]
-        if len(self.memory.samples):
-            scenes.append(self.memory.scene_without(scenes))
-        scene = Scene(*(torch.cat(parts) for parts in zip(*(vars(scene).values() for scene in scenes), strict=True)))
-        if len(scene) > LONGEST_ENROLMENT_FRAMES:
-            scene = scene[spread_stretches(len(scene), LONGEST_ENROLMENT_FRAMES)]
+        recordings = selection.at_most(LONGEST_ENROLMENT_FRAMES, recordings)
+        scene = self._scene(recordings)
         if not scene.visible.any():
             raise InputError("no clip has both sound and a face, which the default model needs to learn to read lips")
         with seeded(seed):
@@ -153,13 +159,23 @@ class Talker(Coupled):
                 self._learn_sprite(recordings)
         return result
 
+    def _scene(self, recordings: Sequence[Recording]) -> Scene:
+        """These recordings and the enrolment so far, end to end. Each is read as a copy, so its spectrum is let go."""
+        scenes = [without_background(Scene.of(copy.copy(recording))) for recording in recordings]
+        if len(self.memory.samples):
+            scenes.append(self.memory.scene_without(scenes))
+        scene = Scene(*(torch.cat(parts) for parts in zip(*(vars(scene).values() for scene in scenes), strict=True)))
+        del scenes
+        too_long = len(scene) > LONGEST_ENROLMENT_FRAMES
+        return scene[spread_stretches(len(scene), LONGEST_ENROLMENT_FRAMES)] if too_long else scene
+
     @torch.no_grad()
     def _learn_sprite(self, recordings: Sequence[Recording]) -> None:
         """Take the reader's shape components as the factors, so that `animate` can draw what the reader remembers.
 
         The states are held, so that pose and lighting have no say in what they are.
         """
-        seen = [recording for recording in recordings if recording.sound is not None and recording.lips_visible.any()]
+        seen = [recording for recording in recordings if recording.lips_visible.any()]
         each = max(_SPRITE_SECONDS / len(seen), 3)
         clips = [_from_first_face(recording, each) for recording in seen[: round(_SPRITE_SECONDS / each)]]
         data, lips = self.frames(clips), self.video
@@ -183,6 +199,13 @@ class Talker(Coupled):
         means = states.T @ factors / counts
         lips.factor_mean = means
         lips.factor_variance = (states.T @ factors.square() + factors.square().mean(0)) / counts - means.square()
+
+
+def _variations(speech: Spectrum, projected: Float[Tensor, "frames dimensions"]) -> Iterator[dict[str, Tensor]]:
+    for spectrum, frames in at_speeds(speech, _SPEEDS):
+        bands = band_power(spectrum)
+        bands = bands * torch.exp(1.25 * moving(torch.randn(len(bands), 1, dtype=bands.dtype), 25))
+        yield {"audio": as_spectrum(bands / (bands.mean() + 1e-20)), "reading": projected[frames]}
 
 
 def _from_first_face(recording: Recording, seconds: float) -> Recording:

@@ -1,8 +1,4 @@
-"""Variational EM: closed-form statistics and updates, over all the data or over minibatches."""
-
-import math
-from collections.abc import Iterator
-from itertools import count
+"""Variational EM: closed-form statistics, which add across clips, chunks and workers, and the updates from them."""
 
 import torch
 
@@ -10,10 +6,9 @@ from pyroav.parts import Coupled, Frames, Posterior
 from pyroav.parts.part import Part, Statistics
 
 PartStatistics = dict[str, Statistics]
-_STEPS_PER_RESTART = 8
 
 
-def _learners(model: Coupled, data: Frames) -> dict[str, Part]:
+def learners(model: Coupled, data: Frames) -> dict[str, Part]:
     """The parts that these data can teach, by the name of the variable or stream."""
     streams = {name: model.streams[name] for name in data.values if model.streams[name].weight > 0}
     parts: dict[str, Part] = {**model.variables(streams), **streams}
@@ -22,7 +17,7 @@ def _learners(model: Coupled, data: Frames) -> dict[str, Part]:
 
 def without_closed_form(model: Coupled, data: Frames) -> dict[str, str]:
     """The trainable parameters that EM cannot update, each with the reason."""
-    parts, reasons = list(_learners(model, data).values()), {}
+    parts, reasons = list(learners(model, data).values()), {}
     taught = {id(stored) for part in parts for stored in part.parameters()}
     for name, parameter in model.named_values().items():
         if not parameter.stored.requires_grad or id(parameter.stored) not in taught:
@@ -43,7 +38,7 @@ def without_closed_form(model: Coupled, data: Frames) -> dict[str, str]:
 def statistics(posterior: Posterior) -> PartStatistics:
     """Sufficient statistics of every part that has them and is learning. They add across clips and chunks."""
     found = {}
-    for name, part in _learners(posterior.model, posterior.data).items():
+    for name, part in learners(posterior.model, posterior.data).items():
         if not part.has_closed_form("update"):
             continue
         if name in posterior.beliefs:
@@ -77,55 +72,3 @@ def update(model: Coupled, by_part: PartStatistics) -> None:
 def objective(posterior: Posterior) -> float:
     """What every engine maximises, in nats per frame: the bound, plus the log prior of any parameter that has one."""
     return posterior.bound + float(posterior.model.log_prior()) / (len(posterior.data) * posterior.data.scale)
-
-
-def expectations(model: Coupled, data: Frames, tolerance: float = 0.0) -> Iterator[Posterior]:
-    """E-steps without end, for a caller that updates the parameters between them. None lowers the bound.
-
-    A belief about a second variable, such as the shift, holds itself in place once it is sharp. So most steps leave
-    it alone. At first, now and then, and when the bound settles, it is both updated and started afresh, and the
-    better of the two is kept.
-    """
-    posterior, gain = model.infer(data), math.inf
-    others = [part for name, part in model.variables(data.values).items() if name != "state"]
-    learns_priors = any(stored.requires_grad for part in others for stored in part.parameters())
-    for iteration in count(1):
-        yield posterior
-        previous = posterior.bound
-        if others and (iteration < 4 or iteration % _STEPS_PER_RESTART == 0 or abs(gain) < tolerance):
-            posterior = max(posterior.refined(), model.infer(data), key=lambda candidate: candidate.bound)
-        else:
-            posterior = posterior.refined(sweeps=int(learns_priors))
-        gain = posterior.bound - previous
-
-
-def em_passes(model: Coupled, data: Frames, tolerance: float) -> Iterator[float]:
-    """Yield the objective at the start, then after each iteration."""
-    for posterior in expectations(model, data, tolerance):
-        yield objective(posterior)
-        update(model, statistics(posterior))
-
-
-def adapt(model: Coupled, data: Frames, passes: int) -> Posterior:
-    """EM on a model's `environment` alone, in place. Returns the posterior under the result."""
-    with model.frozen(set(model.trainable) - set(model.environment)):
-        steps = expectations(model, data)
-        for _ in range(passes):
-            update(model, statistics(next(steps)))
-        return next(steps)
-
-
-def stepwise_passes(model: Coupled, data: Frames, batch_size: int, block: int) -> Iterator[float]:
-    """Stepwise EM (Cappe and Moulines, 2009): an M-step per minibatch, on a running average of the statistics.
-
-    The average starts from one full E-step, so that no state dies for missing the first minibatch.
-    """
-    posterior = model.infer(data)
-    running, steps = statistics(posterior), count(2)
-    while True:
-        yield objective(posterior)
-        for batch in data.batches(batch_size, block):
-            rate = min(next(steps) ** -0.6, 1 / batch.scale)
-            running = combine((1 - rate, running), (rate * batch.scale, statistics(model.infer(batch))))
-            update(model, running)
-        posterior = model.infer(data)

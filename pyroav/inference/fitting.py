@@ -2,17 +2,22 @@
 
 import math
 import time
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, cast
 
 import torch
 
 from pyroav.errors import InputError
 from pyroav.inference import bayes, em, start
+from pyroav.inference.corpus import Corpus
+from pyroav.inference.passes import Position, em_passes, hybrid_passes, stepwise_passes, svi_passes
 from pyroav.inference.result import Fit, Step
-from pyroav.inference.svi import Gradients, Stepper, hybrid_passes, svi_passes
-from pyroav.parts import Coupled
+from pyroav.inference.resuming import Resumable, Store, fingerprint
+from pyroav.inference.survey import Survey
+from pyroav.inference.svi import Gradients, Stepper
+from pyroav.inference.workers import ALONE, Workers
+from pyroav.parts import Coupled, Posterior
 from pyroav.parts.coupled import seeded
 from pyroav.progress import progress_bar
 
@@ -33,6 +38,8 @@ def fit(
     by_gradient: Iterable[str] | str = (),
     seed: int = 0,
     progress: bool = True,
+    checkpoint: Store | None = None,
+    workers: Workers = ALONE,
     **gradients: Any,
 ) -> Fit:
     """Learn a model's parameters, in place.
@@ -49,19 +56,21 @@ def fit(
             A tensor gives the state that each frame starts in.
         by_gradient: parameters that hybrid should learn by gradient although they have a closed form.
         seed: fixes the start, the minibatches and every draw.
+        checkpoint: where to keep the fit now and then. The same call on the same starting model resumes from it.
+        workers: the processes that share the fit, if `data` is only this one's clips.
         gradients: the fields of `Gradients`: batch_size, learning_rate, optimiser, guide and so on.
     """
-    if method is not None and method not in DEFAULT_PASSES:
-        raise InputError(f"unknown method {method!r}; choose from {', '.join(DEFAULT_PASSES)}")
+    check_method(method, workers)
     frames, options, began = model.frames(data), Gradients(**gradients), time.perf_counter()
-    frames = replace(frames, index=torch.arange(len(frames), device=frames.index.device))
+    corpus = Corpus(model, frames, workers)
     held = [*model.names(frozen), *(model.environment if clean else ())]
     with model.frozen(held):
-        lacking = em.without_closed_form(model, frames)
+        lacking = em.without_closed_form(model, corpus.data)
         learned = [name for name in (*lacking, *model.names(by_gradient)) if name in model.trainable]
         if not model.trainable:
             raise InputError("there is nothing to learn: every parameter is frozen")
     method = method or ("hybrid" if learned else "em")
+    check_method(method, workers)
     if method in ("em", "stepwise"):
         if lacking:
             raise InputError(f'EM cannot fit this model: {next(iter(lacking.values()))}. Use method "hybrid" or "svi"')
@@ -71,42 +80,75 @@ def fit(
     if passes is None:
         passes = DEFAULT_PASSES["em" if method == "hybrid" and not learned else method]
 
-    with seeded(seed):
+    request = method, passes, tolerance, held, clean, learned, initialise, seed, vars(options)
+    key = fingerprint(corpus, request) if checkpoint else ""
+
+    with seeded(seed), progress_bar(method, passes, progress and workers.leads) as report:
+        history: list[Step] = []
+        corpus.report = partial(_show, report, history)
         labels = initialise if isinstance(initialise, torch.Tensor) else None
         if labels is not None or initialise or (initialise is None and not model.started):
             with model.frozen(frozen):
-                start.initialise(model, frames, labels)
+                start.initialise_from_sample(corpus, labels)
         model.started.fill_(1)
+        if workers.count > 1:  # other machines may round differently
+            model.load_state_dict(workers.first(model.state_dict()))
         with model.frozen(held):
-            stepper = Stepper(model, frames, options, passes) if scheduled else None
+            stepper, position = Stepper(corpus, options, passes) if scheduled else None, Position(corpus)
             if stepper:
-                bounds = svi_passes(stepper) if method == "svi" else hybrid_passes(stepper, learned)
+                bounds = svi_passes(position, stepper) if method == "svi" else hybrid_passes(position, stepper, learned)
             elif method == "stepwise":
-                bounds = em.stepwise_passes(model, frames, options.batch_size, options.block)
+                bounds = stepwise_passes(position, options.batch_size, options.block)
             else:
-                bounds = em.em_passes(model, frames, tolerance)
-            history, settled = _run(bounds, passes, None if scheduled else tolerance, began, method, progress)
+                bounds = em_passes(position, tolerance)
+            resumable = Resumable(checkpoint, key, position, stepper, history)
+            settled = _run(resumable, bounds, passes, None if scheduled else tolerance, began, method)
             draws = stepper.parameter_guide.draw(_VARIATIONAL_DRAWS) if stepper and stepper.parameter_guide else {}
             bayes.adopt_means(model, draws)
-        posterior = model.infer(frames)
+        position.survey = None
+        last = Survey.fresh(corpus)
+        posterior = last.posterior if last.posterior and workers.count == 1 else model.infer(corpus.sample)
     if method == "svi":
-        history[-1] = history[-1]._replace(bound=em.objective(posterior))
-    return Fit(model, method, posterior, history, settled, draws)
+        history[-1] = history[-1]._replace(bound=last.objective)
+    return Fit(model, method, posterior, last.census, history, settled, draws)
+
+
+def check_method(method: str | None, workers: Workers = ALONE) -> None:
+    if method is not None and method not in DEFAULT_PASSES:
+        raise InputError(f"unknown method {method!r}; choose from {', '.join(DEFAULT_PASSES)}")
+    if workers.count > 1 and method not in (None, "em"):
+        raise InputError(f"only EM can be shared between workers; run {method} as one process")
+
+
+def _show(report: Callable[[float, str], None], history: list[Step], done: float) -> None:
+    standing = f"{history[-1].bound:.2f} nats per frame" if history else "starting"
+    report(max(len(history) - 1, 0), standing + f", {done:.0%} of the frames" * (done < 1))
 
 
 def _run(
-    bounds: Iterator[float], passes: int, tolerance: float | None, began: float, title: str, progress: bool
-) -> tuple[list[Step], bool | None]:
-    history: list[Step] = []
-    with progress_bar(title, passes, progress) as report:
-        for number, bound in zip(range(max(passes, 0) + 1), bounds, strict=False):
-            if not math.isfinite(bound):
-                raise FloatingPointError(f"the bound is {bound} after {number} passes of {title}")
-            history.append(Step(number, time.perf_counter() - began, bound))
-            report(number, f"{bound:.2f} nats per frame")
-            if tolerance is not None and number > 1 and abs(bound - history[-3].bound) < 2 * tolerance:
-                return history, True
-    return history, None if tolerance is None or passes < 2 else False
+    fit: Resumable, bounds: Iterator[float], passes: int, tolerance: float | None, began: float, title: str
+) -> bool | None:
+    """Extend the fit's history until it ends. Returns whether it settled."""
+    history, position = fit.history, fit.position
+
+    def record(bound: float) -> None:
+        if not math.isfinite(bound):
+            raise FloatingPointError(f"the bound is {bound} after {len(history)} passes of {title}")
+        history.append(Step(len(history), time.perf_counter() - began, bound))
+        position.corpus.report(1)
+
+    def settled() -> bool:
+        return tolerance is not None and len(history) > 2 and abs(history[-1].bound - history[-3].bound) < 2 * tolerance
+
+    if fit.resume():
+        began = time.perf_counter() - history[-1].seconds
+    else:
+        position.survey = Survey.fresh(position.corpus)
+        record(position.survey.objective)
+    while len(history) <= passes and not settled():
+        record(next(bounds))
+        fit.keep_if_due()
+    return None if tolerance is None or passes < 2 else settled()
 
 
 def sample_parameters(
@@ -124,10 +166,11 @@ def sample_parameters(
     gradient is a pass over the data: keep the problem small. The model is left at the posterior means.
     """
     frames, began = model.frames(data), time.perf_counter()
-    first = Step(0, 0.0, em.objective(model.infer(frames)))
+    corpus = Corpus(model, frames, whole=True)
+    first = Step(0, 0.0, Survey.fresh(corpus).objective)
     with seeded(seed):
         drawn = bayes.nuts(model, frames, draws, warmup, chains, progress)
     bayes.adopt_means(model, drawn)
-    posterior = model.infer(frames)
-    last = Step(chains * (warmup + draws), time.perf_counter() - began, em.objective(posterior))
-    return Fit(model, "nuts", posterior, [first, last], None, drawn)
+    survey = Survey.fresh(corpus)
+    last = Step(chains * (warmup + draws), time.perf_counter() - began, survey.objective)
+    return Fit(model, "nuts", cast(Posterior, survey.posterior), survey.census, [first, last], None, drawn)

@@ -4,7 +4,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from pyroav.parts import Coupled, Frames, Posterior
+from pyroav.inference.corpus import Corpus
+from pyroav.inference.survey import Survey
+from pyroav.parts import Frames, Posterior
 from pyroav.parts.part import register_with_pyro
 from pyroav.parts.sprite import principal_components
 
@@ -24,17 +26,16 @@ class StateGuide(nn.Module):
         return Posterior(posterior.model, posterior.data, posterior.beliefs | {"state": belief}, posterior.summaries)
 
 
-def _softened(posterior: Posterior) -> Float[Tensor, "frames states"]:
-    evidence = posterior.beliefs["state"].evidence
+def _softened(evidence: Float[Tensor, "frames states"]) -> Float[Tensor, "frames states"]:
     return (evidence - evidence.amax(1, keepdim=True)).clamp_min(-_SHARPEST)
 
 
 class FreeGuide(StateGuide):
     """One free parameter for each frame and state, started at the closed form."""
 
-    def __init__(self, model: Coupled, data: Frames) -> None:
+    def __init__(self, corpus: Corpus) -> None:
         super().__init__()
-        self.logits = nn.Parameter(_softened(model.infer(data)) / _SHARPEST)
+        self.logits = nn.Parameter(_softened(Survey.fresh(corpus).evidence["state"]) / _SHARPEST)
 
     def evidence(self, posterior: Posterior) -> Float[Tensor, "frames states"]:
         return _SHARPEST * self.logits[posterior.data.index]
@@ -46,17 +47,14 @@ class AmortisedGuide(StateGuide):
     It first learns to imitate the closed form, because a random start would send every frame to the same few states.
     """
 
-    def __init__(self, model: Coupled, data: Frames, components: int = 32, hidden: int = 128) -> None:
+    def __init__(self, corpus: Corpus, components: int = 32, hidden: int = 128) -> None:
         super().__init__()
-        inputs = model.started.new_zeros(len(data), len(data.values), components)
-        with torch.no_grad():
-            for column, (name, present) in enumerate(data.present.items()):
-                features = model.streams[name].features(data.values[name][present])
-                inputs[present, column] = principal_components(features, components)[0]
-        self.inputs = inputs.flatten(1)
+        model, data = corpus.model, corpus.data
+        self.inputs = _components(corpus, components)
         layers = nn.Linear(self.inputs.shape[1], hidden), nn.Tanh(), nn.Linear(hidden, model.state.size)
-        self.network = nn.Sequential(*layers).to(inputs)
-        target, optimiser = _softened(model.infer(data)).softmax(1), torch.optim.Adam(self.parameters(), 0.01)
+        self.network = nn.Sequential(*layers).to(self.inputs)
+        target = _softened(Survey.fresh(corpus).evidence["state"]).softmax(1)
+        optimiser = torch.optim.Adam(self.parameters(), 0.01)
         for _ in range(200):
             rows = torch.randint(len(data), (256,))
             nn.functional.cross_entropy(self.network(self.inputs[rows]), target[rows]).backward()
@@ -65,6 +63,26 @@ class AmortisedGuide(StateGuide):
 
     def evidence(self, posterior: Posterior) -> Float[Tensor, "frames states"]:
         return self.network(self.inputs[posterior.data.index])
+
+
+@torch.no_grad()
+def _components(corpus: Corpus, count: int) -> Float[Tensor, "frames streams*count"]:
+    """Each stream's principal components. Those of a long corpus are found on its sample."""
+    inputs = corpus.model.started.new_zeros(len(corpus.data), len(corpus.seen), count)
+
+    def features(name: str, frames: Frames) -> Float[Tensor, "present features"]:
+        return corpus.model.streams[name].features(frames.values[name][frames.present[name]])
+
+    for column, name in enumerate(corpus.seen):
+        scores, loadings = principal_components(sampled := features(name, corpus.sample), count)
+        if corpus.whole:
+            inputs[corpus.data.present[name], column] = scores
+            continue
+        mean, axes = sampled.mean(0), torch.linalg.pinv(loadings).T
+        for rows, chunk in corpus.chunks():
+            if chunk.present[name].any():
+                inputs[rows][chunk.present[name], column] = (features(name, chunk) - mean) @ axes
+    return inputs.flatten(1)
 
 
 GUIDES = {"closed": None, "free": FreeGuide, "amortised": AmortisedGuide}

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from pyroav.inference.survey import Census
 from pyroav.parts import Coupled, Posterior
 
 
@@ -20,7 +21,8 @@ class Fit:
     """A fitted model with the record of its fit.
 
     Attributes:
-        posterior: beliefs about the training frames under the final parameters.
+        posterior: beliefs about the training frames under the final parameters; if they are many, about a sample.
+        census: counts over all the training frames.
         history: the objective at the start and after each pass. SVI's is its mean minibatch ELBO, except at the ends.
         converged: whether the fit stopped because the objective had settled; None for engines that run a schedule.
         draws: posterior draws of parameters, [chains, draws, ...], from variational Bayes or NUTS.
@@ -29,6 +31,7 @@ class Fit:
     model: Coupled
     method: str
     posterior: Posterior
+    census: Census
     history: list[Step]
     converged: bool | None
     draws: dict[str, Tensor] = field(default_factory=dict)
@@ -45,7 +48,7 @@ class Fit:
     @property
     def dead_states(self) -> list[int]:
         """States that explain less than half a frame."""
-        return (self.posterior.probs["state"].sum(0) < 0.5).nonzero()[:, 0].tolist()
+        return (self.census.state_use < 0.5).nonzero()[:, 0].tolist()
 
     @property
     def floors_hit(self) -> dict[str, int]:
@@ -60,13 +63,13 @@ class Fit:
         return to_arviz(self.posterior, self.draws, draws, seed)
 
     def _rows(self) -> dict[str, str]:
-        data, state, last = self.posterior.data, self.model.state, self.history[-1]
+        data, state, last = self.census, self.model.state, self.history[-1]
         streams = ", ".join(f"{name} ({type(stream).__name__})" for name, stream in self.model.streams.items())
         ending = {True: ", converged", False: ", not converged", None: ""}[self.converged]
-        seen = ", ".join(f"{name} on {float(present.float().mean()):.0%}" for name, present in data.present.items())
+        seen = ", ".join(f"{name} on {count / data.frames:.0%}" for name, count in data.seen.items())
         return {
             "model": f"{state.size} states ({type(state).__name__}); {streams}",
-            "data": f"{len(data)} frames in {len(data.lengths)} clip{'s' * (len(data.lengths) > 1)}; {seen}",
+            "data": f"{data.frames} frames in {data.clips} clip{'s' * (data.clips > 1)}; {seen}",
             "engine": f"{self.method}: {last.passes} pass{'es' * (last.passes != 1)} in {last.seconds:.1f} s{ending}",
             "bound": f"{last.bound:.2f} nats per frame, from {self.history[0].bound:.2f}",
             "dead states": ", ".join(map(str, self.dead_states)) or "none",

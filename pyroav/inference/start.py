@@ -5,6 +5,7 @@ from jaxtyping import Int
 from torch import Tensor
 
 from pyroav.errors import InputError
+from pyroav.inference.corpus import Corpus
 from pyroav.parts import Coupled, Frames
 from pyroav.parts.clustering import k_means
 from pyroav.parts.sprite import principal_components
@@ -18,17 +19,26 @@ def initialise(model: Coupled, data: Frames, labels: Int[Tensor, " frames"] | No
     if len(data) < model.state.size:
         raise InputError(f"{len(data)} frames are too few to learn {model.state.size} states")
     labels = _cluster(model, data) if labels is None else labels
-    if (
-        labels.shape != (len(data),)
-        or labels.is_floating_point()
-        or not 0 <= labels.min() <= labels.max() < model.state.size
-    ):
-        raise InputError(f"a start needs a state from 0 to {model.state.size - 1} for each of {len(data)} frames")
-    belief = torch.nn.functional.one_hot(labels.long(), model.state.size).to(model.started)
+    _check(labels, len(data), model.state.size)
+    belief = torch.nn.functional.one_hot(labels.to(data.index), model.state.size).to(model.started)
     model.state.initialise(belief, data.lengths)
     for name, present in data.present.items():
         model.streams[name].initialise(data.values[name][present], belief[present])
     model.started.fill_(1)
+
+
+def initialise_from_sample(corpus: Corpus, labels: Int[Tensor, " frames"] | None = None) -> None:
+    """As `initialise`, from the corpus's sample. `labels` cover all the frames."""
+    model, sample = corpus.model, corpus.sample
+    if labels is not None:
+        _check(labels, corpus.frames, model.state.size)
+        labels = labels.to(sample.index.device)[sample.index]
+    initialise(model, sample, labels)
+
+
+def _check(labels: Tensor, frames: int, states: int) -> None:
+    if labels.shape != (frames,) or labels.is_floating_point() or not 0 <= labels.min() <= labels.max() < states:
+        raise InputError(f"a start needs a state from 0 to {states - 1} for each of {frames} frames")
 
 
 def _cluster(model: Coupled, data: Frames) -> Int[Tensor, " frames"]:

@@ -1,7 +1,6 @@
-"""Pyro's SVI on a model's own program and guide, alone or sharing the work with EM."""
+"""Pyro's SVI on a model's own program and guide."""
 
 import math
-from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +10,12 @@ from pyro.infer import SVI, TraceEnum_ELBO
 from pyro.optim import PyroOptim
 
 from pyroav.errors import InputError
-from pyroav.inference import em
 from pyroav.inference.bayes import ParameterGuide
+from pyroav.inference.corpus import Corpus
 from pyroav.inference.guides import GUIDES
-from pyroav.parts import Coupled, Frames, Posterior
+from pyroav.inference.survey import Survey
+from pyroav.parts import Coupled, Frames
+from pyroav.parts.part import register_with_pyro
 
 _TAIL = 1e-3  # of each discrete posterior, left out of the enumeration
 _WARM_UP_PASSES = 5
@@ -74,23 +75,22 @@ def _default_optimiser(model: Coupled, learning_rate: float, passes: int) -> Pyr
 class Stepper:
     """Takes passes of SVI over the data, on whichever parameters are not frozen at the time."""
 
-    def __init__(self, model: Coupled, data: Frames, options: Gradients, passes: int) -> None:
-        self.model, self.data, self.options = model, data, options
+    def __init__(self, corpus: Corpus, options: Gradients, passes: int) -> None:
+        self.corpus, self.options, model = corpus, options, corpus.model
         make_guide = GUIDES[options.guide]
-        self.state_guide = make_guide(model, data) if make_guide else None
+        self.state_guide = make_guide(corpus) if make_guide else None
         self.parameter_guide = ParameterGuide(model) if options.variational else None
         self.optimiser = options.optimiser or _default_optimiser(model, options.learning_rate, passes)
 
-    def run(self, believed: Posterior | None = None) -> float:
+    def run(self, believed: Survey | None = None) -> float:
         """One pass. Returns the mean ELBO of its minibatches, per frame.
 
         Args:
             believed: an E-step to take the discrete beliefs from. Streams with nothing to learn are then left out.
         """
-        model, data = self.model, self.data
-        learning = [name for name in data.values if any(p.requires_grad for p in model.streams[name].parameters())]
-        if believed and learning and not self.state_guide:
-            data = data.only(learning)
+        model, streams = self.corpus.model, self.corpus.seen
+        learning = [name for name in streams if any(p.requires_grad for p in model.streams[name].parameters())]
+        needed = learning if believed and not self.state_guide else None
 
         def guide(batch: Frames) -> None:
             posterior = believed.about(batch) if believed else model.infer(batch)
@@ -101,28 +101,37 @@ class Stepper:
         )
         svi, total = SVI(program, guiding, self.optimiser, TraceEnum_ELBO(max_plate_nesting=1)), 0.0
         with pyro.validation_enabled(False):
-            for batch in data.batches(self.options.batch_size, self.options.block):
+            for batch in self.corpus.batches(self.options.batch_size, self.options.block, needed):
                 total -= svi.step(batch) / batch.scale
         if isinstance(self.optimiser, pyro.optim.PyroLRScheduler):
             plateau = self.optimiser.pt_scheduler_constructor is torch.optim.lr_scheduler.ReduceLROnPlateau
             self.optimiser.step(*[-total] if plateau else [])
-        return total / len(self.data)
+        return total / self.corpus.frames
 
+    @property
+    def _modules(self) -> dict[str, torch.nn.Module]:
+        modules = {"model": self.corpus.model, "state": self.state_guide, "parameters": self.parameter_guide}
+        return {role: module for role, module in modules.items() if module is not None}
 
-def svi_passes(stepper: Stepper) -> Iterator[float]:
-    """Yield the objective at the start, then the mean minibatch ELBO of each pass."""
-    yield em.objective(stepper.model.infer(stepper.data))
-    while True:
-        yield stepper.run()
+    def _pyro_names(self) -> dict[str, str]:
+        """Pyro's names for the parameters, which differ from run to run, by names that do not."""
+        names: dict[str, str] = {}
+        for role, module in self._modules.items():
+            register_with_pyro(module)
+            trainable = ((name, stored) for name, stored in module.named_parameters() if stored.requires_grad)
+            names |= {f"{role}.{name}": str(pyro.get_param_store().param_name(stored)) for name, stored in trainable}
+        return names
 
+    def state_dict(self) -> dict[str, Any]:
+        """The guides' parameters, and the optimiser's state."""
+        held = self.optimiser.get_state()
+        return {
+            "guides": {role: module.state_dict() for role, module in self._modules.items() if role != "model"},
+            "optimiser": {own: held[name] for own, name in self._pyro_names().items() if name in held},
+        }
 
-def hybrid_passes(stepper: Stepper, by_gradient: Collection[str]) -> Iterator[float]:
-    """Alternate a closed-form M-step with a pass of SVI on the parameters `by_gradient`."""
-    model, data = stepper.model, stepper.data
-    closed = [name for name in model.trainable if name not in by_gradient]
-    for posterior in em.expectations(model, data):
-        yield em.objective(posterior)
-        with model.frozen(by_gradient):
-            em.update(model, em.statistics(posterior))
-        with model.frozen(closed):
-            stepper.run(posterior)
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for role, tensors in state["guides"].items():
+            self._modules[role].load_state_dict(tensors)
+        names = self._pyro_names()
+        self.optimiser.set_state({names[own]: held for own, held in state["optimiser"].items()})

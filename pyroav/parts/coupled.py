@@ -1,5 +1,6 @@
 """A model: one discrete state and the streams that depend on it, as a Pyro program with its guide."""
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +13,7 @@ from pyro.poutine.messenger import Messenger
 from torch import Tensor
 
 from pyroav.errors import InputError
+from pyroav.paging import piecewise
 from pyroav.parts.frames import Frames
 from pyroav.parts.part import Part, Prior, register_with_pyro
 from pyroav.parts.posterior import Posterior, infer
@@ -95,7 +97,7 @@ class Coupled(Part):
         """
         if isinstance(clips, Frames):
             return clips
-        return Frames.join([self._observe(clip) for clip in (clips if isinstance(clips, Sequence) else [clips])])
+        return Frames.join(map(self._observe, clips if isinstance(clips, Sequence | Iterator) else [clips]))
 
     def observe(self, recording: Any) -> dict[str, Tensor | None]:
         """What each stream makes of a `Recording`."""
@@ -105,17 +107,18 @@ class Coupled(Part):
         if not isinstance(clip, Mapping):
             if not hasattr(clip, "front_end"):
                 raise InputError(f"a clip is a Recording or a dict of arrays by stream name, not {type(clip).__name__}")
-            clip = self.observe(clip)
+            clip = self.observe(copy.copy(clip))  # what the copy caches goes with it, so that clips do not add up
         if unknown := set(clip) - set(self.streams):
             raise InputError(f"the model has no stream {min(unknown)!r}; it has {', '.join(self.streams)}")
-        real = self.started.dtype
         tensors = {name: torch.as_tensor(array) for name, array in clip.items() if array is not None}
-        return {
-            name: self.streams[name].accept(
-                value.to(self.started.device, real.to_complex() if value.is_complex() else real)
-            )
-            for name, value in tensors.items()
-        }
+        return {name: self.streams[name].accept(self._converted(value)) for name, value in tensors.items()}
+
+    def _converted(self, value: Tensor) -> Tensor:
+        device, real = self.started.device, self.started.dtype
+        dtype = real.to_complex() if value.is_complex() else real
+        if (value.device, value.dtype) == (device, dtype) or not value.dim():
+            return value
+        return piecewise(lambda piece: piece.to(device, dtype), value)
 
     def model(
         self, data: Frames | int = 100, posterior: Posterior | None = None, tail: float = 0.0
@@ -188,7 +191,7 @@ class Coupled(Part):
     def log_prior(self) -> Tensor:
         """The log density of the parameters under their priors; zero if none has one."""
         terms = (p.prior.distribution.log_prob(p.value).sum() for p in self.named_values().values() if p.prior)
-        return sum(terms, torch.zeros((), dtype=torch.float64))
+        return sum(terms, self.started.new_zeros((), dtype=torch.float64))
 
     def set_prior(self, name: str, prior: TorchDistribution) -> None:
         """Put a Pyro prior on a declared parameter. A prior for one element applies to each."""

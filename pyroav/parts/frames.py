@@ -1,6 +1,6 @@
 """Observations on a common timeline, as models and engines see them."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
@@ -8,7 +8,9 @@ import torch
 from jaxtyping import Bool, Int, Shaped
 from torch import Tensor
 
+from pyroav import paging
 from pyroav.errors import InputError
+from pyroav.parts.shelf import Shelf
 
 
 @dataclass(frozen=True)
@@ -22,23 +24,18 @@ class Frames:
     scale: float = 1.0  # how many of the data set's frames each of a minibatch's stands for
 
     @classmethod
-    def join(cls, clips: Sequence[Mapping[str, Tensor]]) -> "Frames":
-        """Join clips that map stream names to tensors. A frame that holds NaN is missing from that stream."""
-        lengths = tuple(_length(clip, number) for number, clip in enumerate(clips, 1))
+    def join(cls, clips: Iterable[Mapping[str, Tensor]]) -> "Frames":
+        """Join clips that map stream names to tensors. A frame that holds NaN is missing from that stream.
+
+        Long results are paged, and clips that come from an iterator are never all in memory.
+        """
+        shelf = Shelf()
+        kept = [{name: shelf.keep_tensor(value) for name, value in clip.items()} for clip in clips]
+        lengths = tuple(_length(clip, number) for number, clip in enumerate(kept, 1))
         values, present = {}, {}
-        for name in dict.fromkeys(name for clip in clips for name in clip):
-            example = next(clip[name] for clip in clips if name in clip)
-            if any(name in clip and clip[name].shape[1:] != example.shape[1:] for clip in clips):
-                raise InputError(f"the clips' {name} frames differ in shape")
-            gap = example.new_full(example.shape[1:], torch.nan)
-            joined = torch.cat(
-                [clip.get(name, gap.expand(n, *gap.shape)) for clip, n in zip(clips, lengths, strict=True)]
-            )
-            if joined.isinf().any():
-                raise InputError(f"{name} holds infinite values; mark missing frames with NaN")
-            seen = ~joined.isnan().reshape(len(joined), -1).any(1)
+        for name in dict.fromkeys(name for clip in kept for name in clip):
+            joined, seen = _join_stream(name, kept, lengths)
             if seen.any():
-                joined[~seen] = joined[int(seen.int().argmax())].clone()
                 values[name], present[name] = joined, seen
         if not values:
             raise InputError("there is nothing to observe: every frame of every stream is missing")
@@ -57,10 +54,17 @@ class Frames:
         clips = pairwise(accumulate(self.lengths, initial=0))
         return [range(at, min(at + size, end)) for start, end in clips for at in range(start, end, size)]
 
+    def stretch(self, rows: slice, lengths: tuple[int, ...]) -> "Frames":
+        """A view of consecutive frames, as clips of these lengths."""
+        values, present = ({name: tensor[rows] for name, tensor in of.items()} for of in (self.values, self.present))
+        return Frames(values, present, lengths, self.index[rows], self.scale)
+
     def select(self, blocks: Sequence[range]) -> "Frames":
         """These runs of frames, each as a clip of its own."""
-        rows = torch.tensor([row for block in blocks for row in block], device=self.index.device)
-        values, present = ({name: tensor[rows] for name, tensor in of.items()} for of in (self.values, self.present))
+        rows = torch.tensor([row for block in blocks for row in block], dtype=torch.long, device=self.index.device)
+        values, present = (
+            {name: _take(whole, rows) for name, whole in of.items()} for of in (self.values, self.present)
+        )
         return Frames(values, present, tuple(map(len, blocks)), self.index[rows])
 
     def batches(self, size: int, block: int = 1) -> Iterator["Frames"]:
@@ -70,6 +74,37 @@ class Frames:
         for chosen in torch.randperm(len(blocks)).tensor_split(count):
             batch = self.select([blocks[number] for number in chosen.tolist()])
             yield replace(batch, scale=len(self) / len(batch))
+
+
+def _take(series: Tensor, rows: Int[Tensor, " chosen"]) -> Tensor:
+    """Scattered rows of a paged series bring in far more than themselves, so they are taken a few at a time."""
+    if series.nbytes <= paging.LARGEST_IN_MEMORY or not len(rows):
+        return series[rows]
+    return torch.cat([series[rows[piece]] for piece in paging.pieces(len(rows))])
+
+
+def _join_stream(
+    name: str, clips: Sequence[Mapping[str, Tensor]], lengths: Sequence[int]
+) -> tuple[Shaped[Tensor, "frames ..."], Bool[Tensor, " frames"]]:
+    example, frames = next(clip[name] for clip in clips if name in clip), sum(lengths)
+    if any(name in clip and clip[name].shape[1:] != example.shape[1:] for clip in clips):
+        raise InputError(f"the clips' {name} frames differ in shape")
+    paged = frames * example[0].nbytes > paging.LARGEST_IN_MEMORY
+    joined = paging.allocate_like(example, frames) if paged else example.new_empty(frames, *example.shape[1:])
+    seen = example.new_zeros(frames, dtype=torch.bool)
+    for clip, start in zip(clips, accumulate(lengths, initial=0), strict=False):
+        for piece in paging.pieces(len(clip.get(name, ()))):
+            block, rows = clip[name][piece], slice(start + piece.start, start + piece.stop)
+            joined[rows], seen[rows] = block, True
+            if not block.sum().isfinite():
+                if block.isinf().any():
+                    raise InputError(f"{name} holds infinite values; mark missing frames with NaN")
+                seen[rows] = ~block.isnan().reshape(len(block), -1).any(1)
+    if seen.any() and not seen.all():
+        real = joined[int(seen.int().argmax())].clone()
+        for piece in paging.pieces(frames):
+            joined[piece][~seen[piece]] = real
+    return joined, seen
 
 
 def _length(clip: Mapping[str, Tensor], number: int) -> int:

@@ -1,35 +1,70 @@
 """Fitting a model to files and recordings."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
 
-from pyroav import inference
-from pyroav.enhancer.talker import Talker
+from pyroav import inference, paging
+from pyroav.enhancer import selection
+from pyroav.enhancer.talker import LONGEST_ENROLMENT_FRAMES, Talker
 from pyroav.errors import InputError
 from pyroav.inference import Fit
-from pyroav.media import Recording
+from pyroav.inference.fitting import check_method
+from pyroav.inference.workers import ALONE, Workers
+from pyroav.media import Recording, Sound
+from pyroav.media.output import PathLike
 from pyroav.parts import Coupled, Frames
+from pyroav.parts.shelf import Shelf
+from pyroav.progress import progress_bar
+from pyroav.tasks.checkpoints import Checkpoint
 from pyroav.tasks.listening import read_speaker, watches
 from pyroav.tasks.recordings import require_lips, require_sound
 from pyroav.tasks.synchrony import in_sync
 
+Item = TypeVar("Item")
+_FEW_CLIPS = 10  # each gets its own progress bar; more share one
 SHORTEST_ENROLMENT_SECONDS = 2.0
 
 
-def _read_clips(model: Coupled, clips: Any) -> Any:
-    """Files become recordings, and the model takes on their front end. Some may lack a stream, but not all of them."""
+def _counted(title: str, clips: Sequence[Item], progress: bool) -> Iterator[Item]:
+    with progress_bar(title, len(clips), progress and len(clips) > _FEW_CLIPS) as report:
+        for number, clip in enumerate(clips):
+            report(number, f"{number} of {len(clips)} clips")
+            yield clip
+            paging.release()
+
+
+def read_clips(model: Coupled, clips: Sequence[Any], progress: bool = False, **options: Any) -> list[Any]:
+    """The clips, with each file read as `load_speaker` reads it with these options. Many are kept on disk."""
+    shelf, read, each = Shelf(), [], progress and len(clips) <= _FEW_CLIPS
+    for clip in _counted("Reading", clips, progress):
+        if not isinstance(clip, Mapping):
+            given, clip = clip, read_speaker(model, clip, progress=each, **options)
+            model.front_end = clip.front_end
+            if clip is not given:
+                sound = clip.sound and Sound(shelf.keep(clip.sound.samples), clip.sound.rate)
+                mouths = clip.mouths and replace(clip.mouths, crops=shelf.keep(clip.mouths.crops))
+                clip = replace(clip, sound=sound, mouths=mouths)
+        read.append(clip)
+    return read
+
+
+def _prepared(model: Coupled, clips: Any, progress: bool = False, workers: Workers = ALONE) -> Any:
+    """Files become recordings in sync, whose front end the model takes on. Some may lack a stream, but not all."""
     if isinstance(clips, Frames):
         return clips
     listed = list(clips) if isinstance(clips, Sequence) and not isinstance(clips, str) else [clips]
     if not listed:
         raise InputError("there are no clips to learn from")
-    for number, clip in enumerate(listed):
-        if not isinstance(clip, Mapping):
-            listed[number] = in_sync(read_speaker(model, clip, video=watches(model)))
-            model.front_end = listed[number].front_end
-    if _are_recordings(listed):
-        _check(model, listed)
-    return listed
+    # On copies, so that the spectra which this caches do not add up.
+    read = [
+        replace(in_sync(copy.copy(clip))) if isinstance(clip, Recording) else clip
+        for clip in _counted("Checking sync", read_clips(model, listed, progress, video=watches(model)), progress)
+    ]
+    if all(workers.gather(_are_recordings(read))):
+        _check(model, read, workers)
+    return read
 
 
 def _are_recordings(clips: Any) -> bool:
@@ -38,32 +73,63 @@ def _are_recordings(clips: Any) -> bool:
 
 def enrolment(model: Coupled, clips: Any) -> Frames:
     """A model's observations of clips, which may be file names, recordings or dicts of arrays."""
-    return model.frames(_read_clips(model, clips))
+    return model.frames(_prepared(model, clips))
 
 
-def _check(model: Coupled, recordings: list[Recording]) -> None:
-    if (seconds := sum(recording.duration for recording in recordings)) < SHORTEST_ENROLMENT_SECONDS:
+def _complaint(check: Callable[[Recording], None], recordings: Iterable[Recording]) -> str:
+    """What is wrong with the first recording, unless any passes."""
+    first = ""
+    for recording in recordings:
+        try:
+            check(copy.copy(recording))
+            return ""
+        except InputError as complaint:
+            first = first or str(complaint)
+    return first
+
+
+def _check(model: Coupled, recordings: list[Recording], workers: Workers) -> None:
+    seconds = sum(workers.gather(sum(recording.duration for recording in recordings)))
+    if seconds < SHORTEST_ENROLMENT_SECONDS:
         least = f"the least is {SHORTEST_ENROLMENT_SECONDS:g} s, and 30 s is good"
         raise InputError(f"{recordings[0].name}: is too short to learn from, at {seconds:.1f} s; {least}")
-    checks: dict[str, Callable[[Recording], None]] = {"audio": require_sound, "video": require_lips}
-    for stream in [name for name in checks if name in model.streams]:
-        complaints = []
-        for recording in recordings:
-            try:
-                checks[stream](recording)
-            except InputError as complaint:
-                complaints.append(complaint)
-        if len(complaints) == len(recordings):
-            raise complaints[0]
+    for stream, check in {"audio": require_sound, "video": require_lips}.items():
+        if stream in model.streams and all(complaints := workers.gather(_complaint(check, recordings))):
+            raise InputError(complaints[0])
 
 
-def fit(model: Coupled, clips: Any, method: str | None = None, **options: Any) -> Fit:
+def fit(
+    model: Coupled,
+    clips: Any,
+    method: str | None = None,
+    *,
+    checkpoint: PathLike | Checkpoint | None = None,
+    workers: Workers = ALONE,
+    progress: bool = True,
+    **options: Any,
+) -> Fit:
     """Learn a model's parameters, in place, from clean clips: file names, recordings, or dicts of arrays.
 
-    `method` is "em", "stepwise", "svi" or "hybrid"; by default EM where it can be used. For the `options`, see
-    `pyroav.inference.fit`.
+    Args:
+        method: "em", "stepwise", "svi" or "hybrid"; by default EM where it can be used.
+        checkpoint: a file to keep the fit in every 30 s, and to resume from; it is removed when the fit ends.
+            A `Checkpoint` sets its own interval, and is left for the caller to remove.
+        workers: the processes that share the fit, if `clips` are only this one's.
+        options: see `pyroav.inference.fit`.
     """
-    read = _read_clips(model, clips)
+    check_method(method, workers)
+    store = checkpoint if checkpoint is None or isinstance(checkpoint, Checkpoint) else Checkpoint(checkpoint)
+    if store and workers.leads:
+        store.check()
+    options["progress"] = progress = progress and workers.leads
+    read = _prepared(model, clips, progress, workers)
     if isinstance(model, Talker) and _are_recordings(read):
-        return model.enrol(read, method=method, **options)
-    return inference.fit(model, read, method, **options)
+        read = selection.at_most(LONGEST_ENROLMENT_FRAMES, read, workers)
+        result = model.enrol(read, method=method, checkpoint=store if workers.leads else None, **options)
+    else:
+        data = model.frames(read if isinstance(read, Frames) else _counted("Observing", read, progress))
+        del read
+        result = inference.fit(model, data, method, checkpoint=store, workers=workers, **options)
+    if store and store is not checkpoint and workers.leads:
+        store.remove()
+    return result
