@@ -1,20 +1,36 @@
 PYTHON ?= python3
 NEWER_PYTHON ?= python3.13
 BIN := .venv/bin
+NOTEBOOKS := $(patsubst %.py,build/%.ipynb,$(wildcard tutorials/[0-9][0-9]_*.py))
 
-.PHONY: demo test lint wheel-test arviz-test
+.PHONY: demo test lint tutorials site docs wheel-test arviz-test
 
 demo: .venv/installed
 	$(BIN)/pyroav demo
 
 test: .venv/installed
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 -m 'not manual'
 
 lint: .venv/installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+tutorials: .venv/installed
+	$(MAKE) --jobs 2 --no-print-directory --silent $(NOTEBOOKS)
+
+build/tutorials/%.ipynb: tutorials/%.py tutorials/run.py $(shell find pyroav -name '*.py') .venv/installed
+	$(BIN)/python tutorials/run.py $(firstword $(subst _, ,$*)) --out $(@D)
+
+site: tutorials
+	rm -rf build/sources build/site
+	$(BIN)/python docs/site/assemble.py build/tutorials build/sources
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs/site --doctree-dir build/doctrees build/sources build/site
+	@echo "The manual is at build/site/index.html"
+
+docs: site
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 -m manual tests/docs
 
 # Runs the demo from a wheel, away from the checkout.
 wheel-test: .venv/installed
