@@ -33,6 +33,10 @@ def _basis(lips: LipFeatures) -> Float[Tensor, "features components"]:
     return torch.block_diag(*blocks)
 
 
+def _context(components: Float[Tensor, "frames components"], frames: Tensor) -> Float[Tensor, "chosen context"]:
+    return context_window(components, frames, _LAGS, _FADE_FRAMES).to(components)
+
+
 class LipReader(NamedTuple):
     """Kernel ridge regression from half a second of lips on each side. It grows with the footage it learns from."""
 
@@ -45,7 +49,7 @@ class LipReader(NamedTuple):
     def __call__(self, lips: LipFeatures) -> Readings:
         components = lips @ self.basis
         blocks = torch.arange(len(lips)).split(_BLOCK_FRAMES)
-        contexts = (context_window(components, block, _LAGS, _FADE_FRAMES) for block in blocks)
+        contexts = (_context(components, block) for block in blocks)
         return torch.cat([self._kernel(context) @ self.weights for context in contexts]) + self.mean
 
     def familiarity(self, scene: Scene) -> float:
@@ -65,7 +69,7 @@ class LipLessons:
     def __init__(self, scene: Scene) -> None:
         seen, basis = scene.visible.nonzero()[:, 0], _basis(scene.lips[scene.visible])
         self.chosen = seen[:: max(2, -(-len(seen) // _MOST_ANCHORS))]  # neighbours share a picture
-        context = context_window(scene.lips @ basis, torch.arange(len(scene)), _LAGS, _FADE_FRAMES)
+        context = _context(scene.lips @ basis, torch.arange(len(scene)))
         anchors = context[self.chosen]
         self.kernel = piecewise(lambda rows: torch.cdist(rows, anchors), context, size=_LESSON_FRAMES)
         means = [self.kernel[rows].mean() * ((rows.stop - rows.start) / len(scene)) for rows in self._pieces()]

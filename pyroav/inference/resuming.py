@@ -59,7 +59,8 @@ def fingerprint(corpus: Corpus, request: Any) -> str:
 
 def _source(function: Any) -> list[str]:
     """The whole file or notebook cell, because a function's constants and helpers count too."""
-    return linecache.getlines(function.__code__.co_filename)
+    linecache.checkcache(file := function.__code__.co_filename)
+    return linecache.getlines(file)
 
 
 @dataclass

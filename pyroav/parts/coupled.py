@@ -1,9 +1,9 @@
 """A model: one discrete state and the streams that depend on it, as a Pyro program with its guide."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import pyro
 import torch
@@ -15,6 +15,7 @@ from torch import Tensor
 from pyroav.errors import InputError
 from pyroav.paging import piecewise
 from pyroav.parts.frames import Frames
+from pyroav.parts.moving import moved
 from pyroav.parts.part import Part, Prior, register_with_pyro
 from pyroav.parts.posterior import Posterior, infer
 from pyroav.parts.stream import Stream
@@ -96,7 +97,7 @@ class Coupled(Part):
         and rows that hold NaN are missing.
         """
         if isinstance(clips, Frames):
-            return clips
+            return clips if clips.index.device == self.started.device else moved(clips, self.started.device)
         return Frames.join(map(self._observe, clips if isinstance(clips, Sequence | Iterator) else [clips]))
 
     def observe(self, recording: Any) -> dict[str, Tensor | None]:
@@ -201,7 +202,15 @@ class Coupled(Part):
             raise InputError(f"there is no declared parameter {name!r}; there are {declared}")
         shape = parameter.value.shape
         whole = prior.expand(shape[: len(shape) - prior.event_dim]).to_event()
-        parameter.owner.priors[parameter.attribute] = Prior(whole, conjugate=False)
+        parameter.owner.priors[parameter.attribute] = Prior(moved(whole, self.started.device), conjugate=False)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Priors follow `to`, `cuda` and `cpu`."""
+        super()._apply(fn, recurse)
+        for priors in (part.priors for part in self.modules() if isinstance(part, Part)):
+            for name, prior in priors.items():
+                priors[name] = prior._replace(distribution=moved(prior.distribution, self.started.device))
+        return self
 
     def names(self, groups: Iterable[str] | str) -> list[str]:
         """The parameters in these groups. A group is a dotted name or its start: "video", "audio.gain"."""
