@@ -42,9 +42,11 @@ def api_pages():
 
     for name in pyroav.__all__:
         source = getattr(getattr(pyroav, name), "__module__", "")
-        is_part = source.startswith("pyroav.parts") or name == "Talker"
+        page = "parts" if source.startswith("pyroav.parts") or name == "Talker" else "tasks"
         package = next((package for package in PACKAGES if source.startswith(f"pyroav.{package}.")), None)
-        add("parts" if is_part else package or "tasks", "pyroav", name)
+        add("results" if name in ("Fit", "Posterior") else package or page, "pyroav", name)
+    add("parts", "pyroav.parts.part", "Part")  # the base classes, for what the others inherit
+    add("parts", "pyroav.parts", "Variable")
     for package in PACKAGES:
         for name in getattr(pyroav, package).__all__:
             add(package, f"pyroav.{package}", name)
@@ -67,7 +69,7 @@ def api_reference():
         lines = [title.capitalize(), "=" * len(title), "", summaries[title], ""]
         for module, name in sorted(names, key=lambda place: place[1].lower()):
             kind = "class" if inspect.isclass(getattr(sys.modules[module], name)) else "function"
-            lines += [f".. auto{kind}:: {module}.{name}", ""]
+            lines += [f".. auto{kind}:: {module}.{name}", *["   :show-inheritance:"] * (title == "parts"), ""]
         yield f"{title}.rst", "\n".join(lines)
         links = ", ".join(f"{{py:obj}}`~{module}.{name}`" for module, name in names)
         index += [f"**[{title.capitalize()}]({title}.rst).** {summaries[title]}", links]

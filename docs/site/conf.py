@@ -16,12 +16,12 @@ nb_merge_streams = True
 
 default_role = "py:obj"
 autodoc_default_options = {"members": True, "member-order": "bysource"}
-autodoc_class_signature = "mixed"
 autodoc_inherit_docstrings = False
 autodoc_preserve_defaults = True
 python_use_unqualified_type_names = True
 maximum_signature_line_length = 88
 napoleon_use_ivar = True
+napoleon_attr_annotations = False
 toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
@@ -32,11 +32,24 @@ html_copy_source = False
 html_show_copyright = False
 
 
-def keep_equations(app, what, name, thing, options, lines):
-    """An indented paragraph in a docstring is equations or code, whose layout matters."""
-    text = re.sub(r"^(\S.*)\n\n(?= )", r"\1\n\n::\n\n", "\n".join(lines), flags=re.MULTILINE)
+def prepare_docstring(app, what, name, thing, options, lines):
+    text = "\n".join(lines)
+    # An indented paragraph is equations or code, whose layout matters.
+    text = re.sub(r"^(\S.*)\n\n(?= )", r"\1\n\n.. code-block:: text\n\n", text, flags=re.MULTILINE)
+    if text and what in ("property", "attribute"):
+        text = f": {text}"  # or Napoleon would take all before the first colon for a type
     lines[:] = text.split("\n")
 
 
+def hide_default_factories(app, what, name, thing, options, signature, returns):
+    return signature and signature.replace("<factory>", "..."), returns
+
+
+def skip_tuple_fields(app, what, name, thing, skip, options):
+    return skip or str(getattr(thing, "__doc__", "")).startswith("Alias for field number")
+
+
 def setup(app):
-    app.connect("autodoc-process-docstring", keep_equations, priority=100)
+    app.connect("autodoc-process-docstring", prepare_docstring, priority=100)  # before Napoleon's
+    app.connect("autodoc-process-signature", hide_default_factories)
+    app.connect("autodoc-skip-member", skip_tuple_fields)
