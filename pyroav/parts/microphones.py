@@ -1,6 +1,7 @@
 """Two microphones: the second hears the talker after a latent delay, and the noise in a way of its own."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import pyro
@@ -18,6 +19,7 @@ from pyroav.parts.stream import Stream
 Bins = Float[Tensor, "*batch frames bins"]
 Spectrum = Complex[Tensor, "*batch frames bins"]
 Observed = Complex[Tensor, "frames 3 bins"]
+Parts = tuple[Spectrum, Spectrum, Bins, Bins]  # both channels, then the speech's and noise's powers
 
 SOURCES = ("speech", "noise")
 LEAST_SPREAD = 1e-3
@@ -34,10 +36,6 @@ class Source(NamedTuple):
     first_variance: Bins
     rest_variance: Bins
     covariance: Spectrum  # of the rest with the first
-
-    @property
-    def second(self) -> Spectrum:
-        return self.gain * self.first + self.rest
 
 
 class Microphones(Stream):
@@ -73,9 +71,8 @@ class Microphones(Stream):
     @property
     def turns(self) -> Complex[Tensor, "states bins"]:
         """What each delay does to each bin."""
-        return torch.exp(
-            -1j * math.pi / (self.bins - 1) * self.delays[:, None] * torch.arange(self.bins).to(self.delays)
-        )
+        angles = -math.pi / (self.bins - 1) * self.delays[:, None] * torch.arange(self.bins).to(self.delays)
+        return torch.complex(angles.cos(), angles.sin())
 
     def gain(self, source: str) -> Complex[Tensor, " bins"]:
         return torch.complex(*getattr(self, f"{source}_gain").unbind(-1))
@@ -86,7 +83,7 @@ class Microphones(Stream):
         return torch.stack([first, second, torch.complex(speech_power, noise_power)], -2)
 
     @staticmethod
-    def split(observed: Observed) -> tuple[Spectrum, Spectrum, Bins, Bins]:
+    def split(observed: Observed) -> Parts:
         first, second, powers = observed.unbind(-2)
         return first, second, powers.real, powers.imag
 
@@ -120,41 +117,65 @@ class Microphones(Stream):
         pyro.sample("clean_second", ComplexNormal(mean, share * other).to_event(1))
 
     def sources(self, observed: Observed, state: Int[Tensor, "*batch frames"]) -> tuple[Source, Source]:
-        """The exact posterior at a delay: a Wiener filter on the first channel, corrected by the second's surprise."""
+        """The exact posterior at a delay."""
         first, second, speech, noise = self.split(observed)
         speech_gain, noise_gain = self.gain("speech") * self.turns[state], self.gain("noise")
-        share, apart = speech / (speech + noise), speech_gain - noise_gain
-        doubt, own, other, kept = share * noise, self.speech_spread * speech, self.noise_spread * noise, share * first
-        precision = 1 / (power(apart) * doubt + own + other)
-        surprise, lever = (second - noise_gain * first - apart * kept) * precision, apart * doubt
-        near, variance, tie = kept + lever.conj() * surprise, doubt * (own + other) * precision, lever * precision
+        near, surprise, lever, precision = self._filter(first, second, speech, noise, speech_gain)
+        own, other, tie = self.speech_spread * speech, self.noise_spread * noise, lever * precision
+        variance = speech * noise / (speech + noise) * (own + other) * precision
         return (
             Source(near, own * surprise, speech_gain, variance, own * (1 - own * precision), -own * tie),
             Source(first - near, other * surprise, noise_gain, variance, other * (1 - other * precision), other * tie),
         )
 
-    def evidence(self, summary: Observed) -> Float[Tensor, "frames states"]:
-        turns = self.turns.T
-        waves = torch.stack([torch.ones_like(turns.real), -2 * turns.real, 2 * turns.imag], 1)
-        return torch.cat([self._evidence(chunk, waves) for chunk in summary.split(_FRAMES_PER_CHUNK)])
+    def talker(self, parts: Parts, turn: Spectrum) -> Complex[Tensor, "2 frames bins"]:
+        """The speech's posterior mean at each microphone, where each frame's delay has this one of `turns`."""
+        gain = self.gain("speech") * turn
+        near, surprise, *_ = self._filter(*parts, gain)
+        return torch.stack([near, gain * near + self.speech_spread * parts[2] * surprise])
 
-    def _evidence(self, observed: Observed, waves: Float[Tensor, "bins 3 states"]) -> Float[Tensor, "frames states"]:
-        """The second channel's squared error and its variance, given the first, are both sinusoids in the delay."""
-        first, second, speech, noise = self.split(observed)
-        speech_gain, noise_gain, share = self.gain("speech"), self.gain("noise"), speech / (speech + noise)
-        fixed, turned, doubt = second - (1 - share) * noise_gain * first, share * speech_gain * first, share * noise
-        level = doubt * (power(speech_gain) + power(noise_gain)) + self.speech_spread * speech
-        sinusoids = (
-            (power(fixed) + power(turned), turned * fixed.conj()),
-            (level + self.noise_spread * noise, doubt * (speech_gain * noise_gain.conj())),
-        )
-        errors, variances = (torch.stack([mean.T, swing.real.T, swing.imag.T], 2) for mean, swing in sinusoids)
+    def _filter(
+        self, first: Spectrum, second: Spectrum, speech: Bins, noise: Bins, speech_gain: Spectrum
+    ) -> tuple[Spectrum, Spectrum, Spectrum, Bins]:
+        """A Wiener filter on the first channel, corrected by the second's surprise; and that correction's terms."""
+        noise_gain, share = self.gain("noise"), speech / (speech + noise)
+        apart, doubt, kept = speech_gain - noise_gain, share * noise, share * first
+        precision = 1 / (power(apart) * doubt + self.speech_spread * speech + self.noise_spread * noise)
+        surprise, lever = (second - noise_gain * first - apart * kept) * precision, apart * doubt
+        return kept + lever.conj() * surprise, surprise, lever, precision
+
+    def evidence(self, summary: Observed) -> Float[Tensor, "frames states"]:
+        first, _, speech, noise = parts = self.split(summary)
         powers = dist.LogNormal(0.0, 1.0).log_prob(torch.stack([speech, noise])).sum(0)
         alone = powers + ComplexNormal(0, speech + noise).log_prob(first) - math.log(math.pi)
-        total = alone.double().sum(1, keepdim=True)
+        return (alone.double().sum(1, keepdim=True) + self.second_evidence(parts)).to(speech.dtype)
+
+    def second_evidence(self, parts: Parts, bins: slice = slice(None)) -> Float[Tensor, "frames states"]:
+        """The evidence of the second channel given the first, up to a constant. `parts` hold only the given bins."""
+        turns = self.turns.T[bins]
+        waves = torch.stack([torch.ones_like(turns.real), -2 * turns.real, 2 * turns.imag], 1)
+        chunks = zip(*(part.split(_FRAMES_PER_CHUNK) for part in parts), strict=True)
+        return torch.cat([self._second_evidence(chunk, waves, bins) for chunk in chunks])
+
+    def _second_evidence(
+        self, parts: Sequence[Tensor], waves: Float[Tensor, "bins 3 states"], bins: slice
+    ) -> Float[Tensor, "frames states"]:
+        """The second channel's squared error and its variance, given the first, are both sinusoids in the delay."""
+        first, second, speech, noise = parts
+        speech_gain, noise_gain, share = self.gain("speech")[bins], self.gain("noise")[bins], speech / (speech + noise)
+        fixed, turned, doubt = second - (1 - share) * noise_gain * first, share * speech_gain * first, share * noise
+        level = doubt * (power(speech_gain) + power(noise_gain))
+        level = level + self.speech_spread[bins] * speech + self.noise_spread[bins] * noise
+        error, swing = power(fixed) + power(turned), turned * fixed.conj()
+        if not (noise_gain.requires_grad or noise_gain.any()):  # the variance is then the same at every delay
+            terms = torch.stack([error / level, swing.real / level, swing.imag / level], 1)
+            return -level.log().sum(1, keepdim=True) - terms.flatten(1) @ waves.transpose(0, 1).flatten(0, 1)
+        sinusoids = (error, swing), (level, doubt * (speech_gain * noise_gain.conj()))
+        errors, variances = (torch.stack([mean.T, swing.real.T, swing.imag.T], 2) for mean, swing in sinusoids)
+        total = waves.new_zeros((), dtype=torch.float64)
         for error, variance, wave in zip(*(x.split(_BINS_PER_CHUNK) for x in (errors, variances, waves)), strict=True):
             variance = variance @ wave
-            total = total - torch.addcdiv(variance.log(), error @ wave, variance).sum(0)
+            total = total - torch.addcdiv(variance.log(), error @ wave, variance).sum(0).double()
         return total.to(speech.dtype)
 
     def statistics(self, summary: Observed, belief: Float[Tensor, "frames states"]) -> Statistics:
@@ -186,8 +207,6 @@ class Microphones(Stream):
         mean = summary.new_zeros(len(summary), 2, self.bins)
         for pairs in belief.nonzero().split(_FRAMES_PER_CHUNK):
             frames, state = pairs.T
-            speech = self.sources(summary[frames], state)[0]
-            mean.index_add_(
-                0, frames, belief[frames, state, None, None] * torch.stack([speech.first, speech.second], 1)
-            )
+            speech = self.talker(self.split(summary[frames]), self.turns[state])
+            mean.index_add_(0, frames, belief[frames, state, None, None] * speech.transpose(0, 1))
         return mean

@@ -6,31 +6,30 @@ from itertools import pairwise
 from typing import cast
 
 import numpy as np
-import soxr
 import torch
 from jaxtyping import Complex, Float
 from scipy.ndimage import binary_dilation
 from torch import Tensor
 
-from pyroav.inference import em
-from pyroav.media import FrontEnd, Recording, Sound
+from pyroav.media import Recording, Sound
+from pyroav.media.samples import blocks, joined, resampled, resampled_blocks
 from pyroav.media.sound import DEAD_CHANNEL_POWER
-from pyroav.media.spectra import apply_gain, istft, stft
-from pyroav.parts import Bearing, Coupled, Delay, Microphones, Posterior
+from pyroav.media.spectra import apply_gain, count_frames, istft, stft
+from pyroav.paging import allocate, piecewise, release
+from pyroav.parts import Bearing, Coupled, Delay, Microphones
 from pyroav.parts.directions import Directions, dropouts
+from pyroav.progress import progress_bar
+from pyroav.tasks.delays import Evidence, calibrated, follow, smoothed, usual_delay
 
 Pair = Float[np.ndarray, "2 n"]
 Series = Float[np.ndarray, " steps"]
-Evidence = Float[Tensor, "steps delays"]
 
 _STRETCH = 2  # times the front end's window and hop: a longer window holds more of a room's echo
 _DELAYS = 97
-_FARTHEST_SECONDS = 0.008
 _LEAST_DIFFERENCE = 1e-3  # of a channel's power, once the other's multiple is taken out
 _BLOCK_STEPS, _OVERLAP_STEPS = 1500, 8
 _WINDOW_STEPS = 3  # how far one window reaches over its neighbours
 _SOUND_WEIGHT, _PICTURE_WEIGHT = 0.01, 0.3  # neither bins nor frames are independent
-_CALIBRATION_PASSES = 5
 
 
 @dataclass(eq=False)
@@ -71,7 +70,7 @@ class Stereo:
     @property
     def heard_ms(self) -> Series:
         """The delay by the sound alone; NaN in the half of the steps that say least about it."""
-        mean = self.model.state.posterior(self.evidence, [len(self.evidence)]).probs.numpy() @ self.delays_ms
+        mean = smoothed(self.model, self.evidence).numpy() @ self.delays_ms
         say = np.ptp(self.evidence.numpy(), axis=1)
         return np.where(say >= np.median(say), mean, np.nan)
 
@@ -83,7 +82,7 @@ class Stereo:
     @property
     def calibration(self) -> tuple[float, float] | None:
         """Pixels per millisecond, and the position at no delay. None unless delay explains most of the movement."""
-        if not _calibrated(self.model, torch.from_numpy(self.seen)):
+        if not calibrated(self.model, torch.from_numpy(self.seen)):
             return None
         slope, intercept = np.polyfit(self.delays_ms, self.model.mouth.places.detach().numpy(), 1)
         return float(slope), float(intercept)
@@ -96,9 +95,12 @@ class Stereo:
 
     def applied(self, filtered: Sound) -> Sound:
         """The single-microphone result with the change added, at its own rate."""
-        samples = filtered.samples.copy()
-        change = _resampled(self.change, self.recording.front_end.sample_rate, filtered.rate)[:, : samples.shape[1]]
-        samples[self.channels, : change.shape[1]] += change
+        samples, done = joined(blocks(filtered.samples), *filtered.samples.shape), 0
+        for change in resampled_blocks(blocks(self.change), 2, self.recording.front_end.sample_rate, filtered.rate):
+            for channel, part in zip(self.channels, change, strict=True):
+                target = samples[channel, done : done + len(part)]
+                target += part[: len(target)]
+            done += change.shape[1]
         return Sound(samples, filtered.rate)
 
 
@@ -106,85 +108,86 @@ def differing_channels(sound: Sound | None) -> list[int] | None:
     """The loudest channel and the loudest that is no multiple of it, in their order; None if there is no such pair."""
     if sound is None or len(sound.samples) < 2:
         return None
-    pieces = np.array_split(sound.samples, 1 + sound.samples.shape[1] // 65_536, axis=1)
-    products = sum((piece.astype(float) @ piece.T for piece in pieces), np.zeros((len(sound.samples),) * 2))
-    power = products.diagonal()
+    power = sound.products.diagonal()
     loudest = int(power.argmax())
-    differs = products[loudest] ** 2 < (1 - _LEAST_DIFFERENCE) * power * power[loudest]
+    differs = sound.products[loudest] ** 2 < (1 - _LEAST_DIFFERENCE) * power * power[loudest]
     usable = differs & (power >= DEAD_CHANNEL_POWER * power[loudest])
     return sorted([loudest, int((power * usable).argmax())]) if usable.any() else None
 
 
 @torch.no_grad()
-def use_microphones(recording: Recording, gain: Float[Tensor, "frames bins"], floor: float = 0.0) -> Stereo | None:
+def use_microphones(
+    recording: Recording, gain: Float[Tensor, "frames bins"], floor: float = 0.0, progress: bool = False
+) -> Stereo | None:
     """Improve on a single-microphone gain, turning nothing down below `floor`. None if the channels do not differ."""
     if (channels := differing_channels(recording.sound)) is None:
         return None
     sound, front_end, gain = cast(Sound, recording.sound), recording.front_end, gain.cpu().float()
-    window, hop = _STRETCH * front_end.window, _STRETCH * front_end.hop
-    mixture = _resampled(sound.samples[channels], sound.rate, front_end.sample_rate)
-    speech = apply_gain(mixture, front_end.sample_rate, gain, front_end)
-    centre, polarity = _usual_delay(speech, front_end)
+    window, hop, rate = _STRETCH * front_end.window, _STRETCH * front_end.hop, front_end.sample_rate
+    mixture = resampled(sound.samples, sound.rate, rate, np.eye(len(sound.samples), dtype=np.float32)[channels])
+    speech = apply_gain(mixture, rate, gain, front_end)
+    centre, polarity = usual_delay(speech, front_end)
     # At equal level and polarity, the same start and floors suit every pair of microphones.
-    level = (mixture.std(1, keepdims=True) + 1e-12) * np.array([[1], [polarity]], np.float32)
+    level = (_deviations(mixture) + 1e-12) * np.array([[1], [polarity]], np.float32)
     microphones = Microphones(window // 2 + 1, centre=centre, weight=_SOUND_WEIGHT)
     model = Coupled(Delay(_DELAYS), microphones=microphones, mouth=Bearing(_PICTURE_WEIGHT))
-    steps = len(seen := _seen(recording, 1 + math.ceil((mixture.shape[1] - 1) / hop)))
-    limited = apply_gain(mixture, front_end.sample_rate, gain.clamp_min(floor), front_end) if floor else speech
-    change, evidence = np.zeros_like(mixture), torch.zeros(steps, _DELAYS)
-    for begin, end in pairwise(np.linspace(0, steps, 1 + math.ceil(steps / _BLOCK_STEPS)).astype(int)):
-        low, high = max(begin - _OVERLAP_STEPS, 0), min(end + _OVERLAP_STEPS, steps)
-        span = slice(low * hop, (high - 1) * hop + 1)
-        spectra = [stft(samples[:, span] / level, window, hop) for samples in (mixture, speech)]
-        dropped = binary_dilation(dropouts(spectra[0]).numpy(), iterations=_WINDOW_STEPS)
-        spectra = [spectrum * torch.from_numpy(~dropped)[:, None] for spectrum in spectra]
-        estimate, worth, heard = _separate(model, Directions(*spectra), seen[low:high])
-        evidence[begin:end] = heard[begin - low : end - low]
-        at = np.arange(span.start, min(span.stop, mixture.shape[1])) / hop
-        entered = [np.clip((at - edge) / _OVERLAP_STEPS + 0.5, 0, 1) for edge in (begin, end)]
-        fade = (entered[0] if begin else 1) - (entered[1] if end < steps else 0)
-        fade = fade * np.interp(at, np.arange(low, high), ~binary_dilation(dropped, iterations=_WINDOW_STEPS))
-        voice = istft(_limited(estimate, spectra[0], floor), window, hop, len(at)).numpy() * level
-        change[:, span] += worth * fade * (voice - limited[:, span])
-    return Stereo(recording, channels, change, _follow(model, evidence, seen), evidence, model)
+    steps = len(seen := _seen(recording, count_frames(mixture.shape[1], hop)))
+    limited = speech
+    if floor:
+        limited = apply_gain(mixture, rate, piecewise(lambda rows: rows.clamp_min(floor), gain), front_end)
+    change, evidence = allocate(mixture.shape, np.float32), torch.zeros(steps, _DELAYS)
+    borders = np.linspace(0, steps, 1 + math.ceil(steps / _BLOCK_STEPS)).astype(int)
+    with progress_bar("Using both microphones", steps, progress) as report:
+        for begin, end in pairwise(borders):
+            low, high = max(begin - _OVERLAP_STEPS, 0), min(end + _OVERLAP_STEPS, steps)
+            span = slice(low * hop, (high - 1) * hop + 1)
+            spectra = [stft(samples[:, span] / level, window, hop) for samples in (mixture, speech)]
+            dropped = binary_dilation(dropouts(spectra[0]).numpy(), iterations=_WINDOW_STEPS)
+            for spectrum in spectra:
+                spectrum[:, dropped] = 0
+            estimate, worth, heard = _separate(model, Directions(*spectra), seen[low:high])
+            evidence[begin:end] = heard[begin - low : end - low]
+            if estimate is not None:
+                at = np.arange(low, high)
+                entered = [np.clip((at - edge) / _OVERLAP_STEPS + 0.5, 0, 1) for edge in (begin, end)]
+                fade = (entered[0] if begin else 1) - (entered[1] if end < steps else 0)
+                fade = worth * fade * ~binary_dilation(dropped, iterations=_WINDOW_STEPS)
+                alone = limited[:, span]
+                voice = istft(_limited(estimate, spectra[0], floor), window, hop, alone.shape[1]).numpy() * level
+                change[:, span] += _between(fade, hop)[: alone.shape[1]] * (voice - alone)
+            release()
+            report(end, "")
+    return Stereo(recording, channels, change, follow(model, evidence, seen), evidence, model)
 
 
 def _separate(
     model: Coupled, directions: Directions, seen: Float[Tensor, " steps"]
-) -> tuple[Complex[Tensor, "2 steps bins"], float, Evidence]:
-    """The talker at both microphones, how far to rely on that, and the sound's evidence about the delay."""
-    microphones, share = cast(Microphones, model.microphones), directions.share
+) -> tuple[Complex[Tensor, "2 steps bins"] | None, float, Evidence]:
+    """The talker at both microphones unless it is worthless, its worth, and the sound's evidence about the delay."""
+    microphones = cast(Microphones, model.microphones)
     directions.start(microphones)
     # The noise's direction first keeps the delay off a rival. Once the shares do that, it would only let it stray.
-    for refined in (False, True):
-        evidence = directions.delay_evidence(microphones, share, diffuse=refined)
-        path = _follow(model, evidence, seen).argmax(1)
-        if not refined:
-            directions.start(microphones, path)
-        directions.learn(microphones, path, passes=2)
-        share = directions.refined_share(microphones, path)
-    estimate = microphones.estimate(directions.observed(share), torch.eye(_DELAYS)[path])
-    return estimate.transpose(0, 1) * directions.scale, directions.worth(microphones, path), evidence
+    path = follow(model, directions.delay_evidence(microphones, directions.share, diffuse=False), seen).argmax(1)
+    directions.start(microphones, path)
+    directions.learn(microphones, path, passes=2)
+    evidence = directions.delay_evidence(microphones, directions.refined_share(microphones, path), diffuse=True)
+    path = follow(model, evidence, seen).argmax(1)
+    directions.learn(microphones, path, passes=2)
+    if not (worth := directions.worth(microphones, path)):
+        return None, worth, evidence
+    return directions.talker(microphones, directions.refined_share(microphones, path), path), worth, evidence
 
 
-def _follow(model: Coupled, heard: Evidence, seen: Float[Tensor, " steps"]) -> Evidence:
-    """The delay's posterior, with EM on the calibration. The sound's evidence does not change, so it is reused."""
-    if seen.isnan().all():
-        return model.state.posterior(heard, [len(heard)]).probs
-    data = model.frames({"mouth": seen})
-    posterior = Posterior(model, data, {}, dict(data.values))
-    posterior.believe("state", heard)
-    for _ in range(_CALIBRATION_PASSES):
-        em.update(model, em.statistics(posterior))
-        if not _calibrated(model, seen):  # a line that the sound does not bear out would drag the delay to fit itself
-            break
-        posterior.believe("state", heard + posterior.total_evidence("state"))
-    return posterior.probs["state"]
+def _between(values: Series, hop: int) -> Float[np.ndarray, " n"]:
+    """On every sample, by straight lines between values that are `hop` apart."""
+    slopes = np.diff(values, append=values[-1]).astype(np.float32)
+    return (values.astype(np.float32)[:, None] + slopes[:, None] * (np.arange(hop, dtype=np.float32) / hop)).ravel()
 
 
-def _calibrated(model: Coupled, seen: Float[Tensor, " steps"]) -> bool:
-    visible = seen[~seen.isnan()]
-    return len(visible) > 1 and bool(model.mouth.variance < visible.var() / 2)
+def _deviations(samples: Pair) -> Float[np.ndarray, "2 1"]:
+    sums = sum(np.stack([part.sum(1, float), np.square(part).sum(1, float)]) for part in blocks(samples))
+    mean, square = np.divide(sums, samples.shape[1])
+    return np.sqrt(np.maximum(square - mean**2, 0)).astype(np.float32)[:, None]
 
 
 def _seen(recording: Recording, steps: int) -> Float[Tensor, " steps"]:
@@ -193,24 +196,8 @@ def _seen(recording: Recording, steps: int) -> Float[Tensor, " steps"]:
     return place[(_STRETCH * torch.arange(steps)).clamp_max(len(place) - 1)]
 
 
-def _usual_delay(speech: Pair, front_end: FrontEnd) -> tuple[int, int]:
-    """Where the grid of delays is centred, in samples, and the second channel's polarity: by whitened correlation."""
-    cross = torch.zeros(front_end.bins, dtype=torch.complex64)
-    for piece in np.array_split(speech, 1 + speech.shape[1] // 500_000, axis=1):
-        first, second = stft(piece, front_end.window, front_end.window // 2)
-        cross += (second * first.conj()).sum(0)
-    reach = min(round(_FARTHEST_SECONDS * front_end.sample_rate), front_end.window // 4)
-    correlation = torch.fft.irfft(cross.sgn()).roll(reach)[: 2 * reach + 1]
-    peak = int(correlation.abs().argmax())
-    return peak - reach, 1 if correlation[peak] >= 0 else -1
-
-
 def _limited(estimate: Tensor, mixture: Tensor, floor: float) -> Tensor:
     if not floor:
         return estimate
     gain = (estimate / mixture).nan_to_num(1.0, 1.0, 1.0)
     return mixture * torch.complex(gain.real.clamp(floor, 1 / floor), gain.imag * (1 - floor))
-
-
-def _resampled(samples: Pair, rate: int, new_rate: int) -> Pair:
-    return samples if rate == new_rate else soxr.resample(samples.T, rate, new_rate).T

@@ -17,12 +17,13 @@ def test_the_parts_pass_check():
     assert report, report
 
 
-@given(st.integers(0, 1000), st.integers(0, 8))
-def test_evidence_and_estimate_equal_those_of_full_covariance_matrices(seed, state):
+@given(st.integers(0, 1000), st.integers(0, 8), st.booleans())
+def test_evidence_and_estimate_equal_those_of_full_covariance_matrices(seed, state, diffuse):
     model = small().double()
     part = model.microphones
     with seeded(seed), torch.no_grad():
         part.speech_gain, part.noise_gain = torch.randn(2, 9, 2)
+        part.noise_gain = part.noise_gain * (not diffuse)
         part.speech_spread, part.noise_spread = torch.rand(2, 9) + 0.01
         observed = model.simulate(3, seed)["microphones"]
         powers, heard = part.split(observed)[2:], observed[:, :2].mT[..., None]

@@ -7,9 +7,10 @@ import torch
 from matplotlib.figure import Figure
 
 import pyroav as pav
+from pyroav import paging
 from pyroav.media import stft
 from pyroav.parts.directions import dropouts
-from pyroav.tasks import microphones
+from pyroav.tasks import delays, microphones
 
 RATE = 16_000
 
@@ -137,6 +138,20 @@ def test_blocks_join_without_a_seam(room, monkeypatch):
     np.testing.assert_allclose(found.change, room[1].sound.samples, atol=1e-5)
 
 
+def test_paging_and_smoothing_in_pieces_change_nothing(room, monkeypatch):
+    recording = with_samples(room[1], soxr.resample(np.tile(room[1].sound.samples, 2).T, RATE, 48_000).T, 48_000)
+    heard, said = (stft(np.tile(pair[0], 2), 1024, 320).abs() for pair in (room[1].sound.samples, room[0]))
+    gain = (said / (heard + 1e-9)).clamp(0, 1).float()
+    whole = microphones.use_microphones(recording, gain, 0.1)
+    expected = recording.sound.samples + soxr.resample(whole.change.T, RATE, 48_000).T
+    monkeypatch.setattr(paging, "LARGEST_IN_MEMORY", 1000)
+    monkeypatch.setattr(delays, "_SMOOTHED_STEPS", 70)
+    monkeypatch.setattr(delays, "_SMOOTHING_CONTEXT", 60)
+    paged = microphones.use_microphones(recording, gain, 0.1)
+    assert np.abs(whole.change).max() > 0.01
+    np.testing.assert_allclose(paged.applied(recording.sound).samples, expected, atol=1e-5)
+
+
 def test_a_picture_that_moves_without_the_sound_gives_no_calibration(scene, room):
     mixture = [scene.noisy.waveform, delayed(scene.noisy.waveform, 1.3)]
     found = pav.enhance(scene.model, with_samples(room[1], mixture)).stereo
@@ -155,7 +170,7 @@ def test_the_track_goes_on_from_sound_while_the_face_is_hidden(scene, room):
 
 
 def test_the_command_uses_both_channels_and_draws_the_delay(scene, room, tmp_path):
-    from pyroav.cli.listening import enhance
+    from pyroav.cli.enhancing import enhance
 
     scene.said.save(source := tmp_path / "stereo.mkv", room[1].sound)
     models, out, plot = [scene.folder / "paper.safetensors"], tmp_path / "out.wav", tmp_path / "delay.png"
