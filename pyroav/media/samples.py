@@ -27,6 +27,15 @@ def joined(parts: Iterable[Block], channels: int, most: int) -> Float32[np.ndarr
     return samples[:, :done]
 
 
+def window(samples: Float[np.ndarray, "channels n"], first: int, length: int) -> Float32[np.ndarray, "channels length"]:
+    """A copy from sample `first` on, with silence wherever that lies before the start or past the end."""
+    copy = allocate((len(samples), length), np.float32)
+    source = samples[:, max(first, 0) : max(first + length, 0)]
+    for piece in pieces(source.shape[1], BLOCK_SAMPLES):
+        copy[:, max(-first, 0) :][:, piece] = source[:, piece]
+    return copy
+
+
 def resampled_blocks(parts: Iterable[Block], channels: int, rate: int, new_rate: int) -> Iterator[Block]:
     if rate == new_rate:
         yield from parts

@@ -16,6 +16,7 @@ from pyroav.parts.part import Parameter, Prior, Statistics
 from pyroav.parts.stream import Stream
 
 _MAP_PRECISION = 160.0  # enough that a silent face cannot learn to fit one sentence
+_FRAMES_PER_CHUNK = 256
 
 
 class Agreement(Stream):
@@ -71,12 +72,13 @@ class Agreement(Stream):
 
     def by_view(self, observed: Tensor) -> Float[Tensor, "frames views"]:
         """The log density of each frame if each view is the one heard."""
-        sound, lips = self.split(observed)
-        squares = (sound[:, None] - self._predicted(lips)).square().sum(-1) + lips.square().sum((1, 2))[:, None]
+        squares = torch.cat([self._squares(chunk) for chunk in observed.split(_FRAMES_PER_CHUNK)])
         return -0.5 * (squares + observed.shape[1] * math.log(2 * math.pi))
 
     def view_statistics(self, observed: Tensor, belief: Float[Tensor, "frames views"]) -> Statistics:
         sound, lips = self.split(observed)
+        if self.shared:  # few of many lags have any belief
+            lips, belief = (part[:, belief.any(0)] for part in (lips, belief))
         weighted = (lips * belief[..., None]).permute(1, 2, 0)
         sums = {"lips_lips": weighted @ lips.transpose(0, 1), "lips_sound": weighted @ sound}
         return {name: value.sum(0, keepdim=True) for name, value in sums.items()} if self.shared else sums
@@ -85,5 +87,10 @@ class Agreement(Stream):
         ridge = _MAP_PRECISION * torch.eye(LIP_CUES).to(self.maps)
         self.maps = torch.linalg.solve(statistics["lips_lips"] + ridge, statistics["lips_sound"])
 
+    def _squares(self, observed: Tensor) -> Float[Tensor, "frames views"]:
+        sound, lips = self.split(observed)
+        errors = (self._predicted(lips) - sound[:, None]).square() @ sound.new_ones(SOUND_CUES)  # quicker than a sum
+        return errors + lips.flatten(1).square().sum(1, keepdim=True)
+
     def _predicted(self, lips: Float[Tensor, "frames views cues"]) -> Float[Tensor, "frames views cues"]:
-        return torch.einsum("tvl,vls->tvs", lips, self.maps.expand(self.views, -1, -1))
+        return lips.contiguous() @ self.maps[0] if self.shared else torch.einsum("tvl,vls->tvs", lips, self.maps)

@@ -69,7 +69,9 @@ class Lag(Agreement):
     def observe(self, recording: Any, frames: Int[np.ndarray, " n"] | slice = slice(None)) -> Tensor | None:
         if recording.sound is None or recording.mouths is None:
             return None
-        lips = lip_cues(recording, _SYLLABLE_SECONDS, recording.times[frames, None] - self.lags)
+        # Neighbouring frames look at the same moments, so each moment is interpolated once.
+        moments, place = np.unique((recording.times[frames, None] - self.lags).round(6), return_inverse=True)
+        lips = lip_cues(recording, _SYLLABLE_SECONDS, moments).take(place.reshape(-1, self.views), 0)
         return self.join(sound_cues(recording, _SYLLABLE_SECONDS)[frames], lips)
 
     def view(self, state: Int[Tensor, "*batch frames"], **variables: Tensor) -> Int[Tensor, "*batch frames"]:

@@ -13,6 +13,7 @@ from scipy.ndimage import gaussian_filter1d, median_filter
 from torch import Tensor
 
 from pyroav.errors import InputError
+from pyroav.paging import piecewise
 from pyroav.parts.agreement import Agreement
 from pyroav.parts.cues import band_levels, between_pictures, lip_cues, lip_pixels, sound_cues
 from pyroav.parts.fixed_chains import FixedChain
@@ -139,6 +140,10 @@ def _motion(face: Any) -> Float[np.ndarray, "frames 1"]:
     """The mean square change of the lips over 40 ms or one picture. The median takes out cuts."""
     if not face.mouths.found.any():
         return np.zeros((face.frames, 1))
-    pixels, gap = lip_pixels(face)[face.mouths.found], max(round(0.04 / face.mouths.interval), 1)
-    change = np.square(pixels - pixels[(np.arange(len(pixels)) - gap).clip(0)]).mean(1)
+    gap = max(round(0.04 / face.mouths.interval), 1)
+
+    def changes(pixels: Tensor) -> Tensor:
+        return (pixels - pixels[(torch.arange(len(pixels)) - gap).clamp_min(0)]).square().mean(1)
+
+    change = piecewise(changes, lip_pixels(face), context=gap).numpy()
     return between_pictures(face.mouths, median_filter(change, 2 * gap + 1)[:, None], face.times - _MOTION_LEAD)

@@ -15,6 +15,7 @@ from pyroav.errors import InputError
 from pyroav.inference import em
 from pyroav.media import VIDEO_SUFFIXES, Mouths, Recording, Sound, save_with_picture
 from pyroav.media.output import PathLike
+from pyroav.media.samples import window
 from pyroav.parts import Coupled, Posterior
 from pyroav.parts.fixed_chains import Constant
 from pyroav.parts.lag import STEP_SECONDS, Lag
@@ -81,15 +82,14 @@ class Synchrony:
     def save(self, path: PathLike) -> None:
         """Write the sound moved to meet the picture, at its own length. A video gets the picture untouched."""
         recording, sound = self.recording, cast(Sound, self.recording.sound)
-        check_sound_output(path, recording.source)
+        check_sound_output(path, recording)
         if not self.confident:
             raise InputError(f"{recording.name}: no offset was found, so {path} is not written")
         # Where the file itself starts the sound apart from the picture, undoing that cuts nothing.
         apart = 0.0 if recording.is_excerpt else recording.start - cast(Mouths, recording.mouths).times[0]
         undone = float(np.clip(self.correction, min(apart, 0), max(apart, 0)))
         late, length = round((self.correction - undone) * sound.rate), sound.samples.shape[1]
-        padded = np.pad(sound.samples, ((0, 0), (abs(late), abs(late))))
-        moved = Sound(padded[:, abs(late) + late :][:, :length], sound.rate)
+        moved = Sound(window(sound.samples, late, length), sound.rate)
         if Path(path).suffix.lower() in VIDEO_SUFFIXES:
             save_with_picture(replace(recording, start=recording.start - undone), moved, path)
         else:
