@@ -11,6 +11,8 @@ from torch import Tensor
 from pyroav.enhancer.talker import Talker
 from pyroav.errors import InputError
 from pyroav.media import Recording, Sound
+from pyroav.media.samples import window
+from pyroav.paging import pieces, piecewise
 from pyroav.parts import Coupled
 from pyroav.parts.coupled import seeded
 from pyroav.parts.tracing import as_level
@@ -67,7 +69,7 @@ def fill(
     if stream == "video":
         seen = states.as_images(model, cast(Tensor, model.streams["video"].observe(recording)))
         return PredictedLips(recording, *_arrays(bridge(_lips(model, recording), seen, missing), missing))
-    heard = as_level(cast(Tensor, model.observe(recording.with_mouths(None))["audio"]))
+    heard = piecewise(as_level, cast(Tensor, states.observed_sound(model, recording)["audio"]))
     return _spectra_result(model, recording, bridge(_spectra(model, recording), heard, missing), missing)
 
 
@@ -79,7 +81,7 @@ def _as_long_as_the_picture(recording: Recording) -> Recording:
     before, after = (round(seconds * sound.rate) if seconds > _RAGGED_SECONDS else 0 for seconds in lacking)
     if not before and not after:
         return recording
-    padded = Sound(np.pad(sound.samples, ((0, 0), (before, after))), sound.rate)
+    padded = Sound(window(sound.samples, -before, before + sound.samples.shape[1] + after), sound.rate)
     return replace(recording, sound=padded, start=recording.start - before / sound.rate)
 
 
@@ -104,8 +106,11 @@ def _plain(moments: Moments) -> Moments:
 def _arrays(
     moments: Moments, missing: Bool[Tensor, " frames"] | None = None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean, the deviation and which frames were predicted. The variance is used up."""
     predicted = np.ones(len(moments.mean), bool) if missing is None else missing.numpy()
-    return moments.mean.numpy(), moments.variance.sqrt().numpy(), predicted
+    for piece in pieces(len(predicted)):
+        moments.variance[piece].sqrt_()
+    return moments.mean.numpy(), moments.variance.numpy(), predicted
 
 
 def _spectra_result(

@@ -1,20 +1,24 @@
 """Gaps in a stream: finding them, and joining a prediction to the frames on either side."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import cast
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from scipy import ndimage
 from torch import Tensor
 
 from pyroav.errors import InputError
 from pyroav.media import Mouths, Recording, Sound
+from pyroav.media.samples import BLOCK_SAMPLES
+from pyroav.paging import allocate, pieces
 from pyroav.tasks.prediction_states import Moments
 
 Spans = Sequence[tuple[float, float]]
+Rows = slice | Int[Tensor, " rows"]
+Values = Float[Tensor, "rows values"]
 _NEIGHBOURS = 6  # on each side of a gap
 _NEAR_LAG, _FAR_LAG = 2, 6  # the nearest frames share a picture, or most of a window
 _MOST_CORRELATION = 0.98
@@ -40,12 +44,19 @@ def without_lips(recording: Recording, spans: Spans) -> tuple[Recording, Bool[Te
 def without_sound(recording: Recording, spans: Spans) -> tuple[Recording, Bool[Tensor, " frames"]]:
     """The recording silenced in these spans, and every frame whose window meets one, or a hop of digital silence."""
     sound, front_end = cast(Sound, recording.sound), recording.front_end
-    times = recording.start + np.arange(sound.samples.shape[1]) / sound.rate
-    cut = _within(times, spans, recording)
     hop, window = (max(1, size * sound.rate // front_end.sample_rate) for size in (front_end.hop, front_end.window))
-    lost = cut | ndimage.minimum_filter1d(~sound.samples.any(0), hop)
-    reached = ndimage.maximum_filter1d(lost, window)[np.searchsorted(times, recording.times).clip(max=len(times) - 1)]
-    return recording.with_sound(Sound(sound.samples * ~cut, sound.rate)), torch.from_numpy(reached)
+    length, reach = sound.samples.shape[1], hop + window
+    centres = np.ceil(np.arange(recording.frames) * sound.rate / front_end.frame_rate).astype(int).clip(max=length - 1)
+    silenced, reached = allocate(sound.samples.shape, np.float32), np.zeros(recording.frames, bool)
+    for piece in pieces(length, BLOCK_SAMPLES):
+        first = max(piece.start - reach, 0)
+        samples = sound.samples[:, first : piece.stop + reach]
+        cut = _within(recording.start + np.arange(first, first + samples.shape[1]) / sound.rate, spans, recording)
+        silenced[:, piece] = (samples * ~cut)[:, piece.start - first : piece.stop - first]
+        if (lost := cut | ndimage.minimum_filter1d(~samples.any(0), hop)).any():
+            frames = slice(*np.searchsorted(centres, [piece.start, piece.stop]))
+            reached[frames] = ndimage.maximum_filter1d(lost, window)[centres[frames] - first]
+    return recording.with_sound(Sound(silenced, sound.rate)), torch.from_numpy(reached)
 
 
 def bridge(predicted: Moments, observed: Float[Tensor, "frames *shape"], missing: Bool[Tensor, " frames"]) -> Moments:
@@ -54,32 +65,41 @@ def bridge(predicted: Moments, observed: Float[Tensor, "frames *shape"], missing
     Those errors are taken to be an offset, a first-order autoregression and white noise, all measured on this
     recording. So a gap starts and ends where its neighbours are, and its uncertainty grows towards its middle.
     """
-    seen, deviation = ~missing, predicted.variance.sqrt().flatten(1)
-    errors = (observed - predicted.mean).flatten(1).where(seen[:, None], 0)
-    offset = errors[seen].mean(0)
-    scores = ((errors - offset) / deviation).where(seen[:, None], 0)
-    scale = scores[seen].square().mean(0)
-    share, decay = _autoregression(scores / (scale.sqrt() + 1e-9), seen)
+    seen, known = ~missing, (~missing).nonzero()[:, 0]
 
-    mean, variance = observed.flatten(1).clone(), torch.zeros_like(errors)
-    known = seen.nonzero()[:, 0]
+    def errors(rows: Rows) -> Values:
+        return (observed[rows] - predicted.mean[rows]).flatten(1)
+
+    def scores(rows: Rows) -> Values:
+        return ((errors(rows) - offset) / predicted.variance[rows].sqrt().flatten(1)).where(seen[rows, None], 0)
+
+    offset = sum(errors(piece)[seen[piece]].sum(0) for piece in pieces(len(seen))) / len(known)
+    scale = cast(Tensor, sum(scores(piece).square().sum(0) for piece in pieces(len(seen)))) / len(known)
+    share, decay = _autoregression(lambda rows: scores(rows) / (scale.sqrt() + 1e-9), seen)
+
+    mean, variance = Moments.in_pieces(lambda rows: (rows, torch.zeros_like(rows)), observed)
     for (run,) in ndimage.find_objects(ndimage.label(missing.numpy())[0]):
         place = int(torch.searchsorted(known, run.start))
         near = known[max(place - _NEIGHBOURS, 0) : place + _NEIGHBOURS]
         among = share * decay ** (near[:, None] - near).abs() + (1 - share) * torch.eye(len(near))
-        across = share * decay ** (torch.arange(run.start, run.stop)[:, None] - near).abs()
-        weights = torch.linalg.solve(among, across, left=False)
-        mean[run] = predicted.mean[run].flatten(1) + offset + deviation[run] * (weights @ scores[near])
-        variance[run] = deviation[run].square() * scale * (1 - (weights * across).sum(1, keepdim=True))
-    return Moments(mean.view_as(observed), variance.view_as(observed))
+        for piece in pieces(run.stop - run.start):
+            rows = slice(run.start + piece.start, run.start + piece.stop)
+            across = share * decay ** (torch.arange(rows.start, rows.stop)[:, None] - near).abs()
+            weights, prior = torch.linalg.solve(among, across, left=False), predicted.variance[rows].flatten(1)
+            change, left = offset + prior.sqrt() * (weights @ scores(near)), 1 - (weights * across).sum(1, keepdim=True)
+            mean[rows] = predicted.mean[rows] + change.view(mean[rows].shape)
+            variance[rows] = (prior * scale * left).view(mean[rows].shape)
+    return Moments(mean, variance)
 
 
-def _autoregression(scores: Float[Tensor, "frames values"], seen: Bool[Tensor, " frames"]) -> tuple[float, float]:
+def _autoregression(scores: Callable[[slice], Values], seen: Bool[Tensor, " frames"]) -> tuple[float, float]:
     """The share and decay for which the correlation at a lag is share * decay ** lag."""
-    near, far = (
-        float((scores[lag:] * scores[:-lag]).mean(1).sum() / (seen[lag:] & seen[:-lag]).sum().clamp_min(1))
-        for lag in (_NEAR_LAG, _FAR_LAG)
-    )
+    sums = dict.fromkeys((_NEAR_LAG, _FAR_LAG), 0.0)
+    for piece in pieces(len(seen)):
+        rows = scores(slice(piece.start, piece.stop + _FAR_LAG))
+        for lag in sums:
+            sums[lag] += float((rows[lag:] * rows[:-lag])[: piece.stop - piece.start].mean(1).sum())
+    near, far = (total / max(int((seen[lag:] & seen[:-lag]).sum()), 1) for lag, total in sums.items())
     if near <= 0:
         return 0.0, 0.0
     decay = float(np.clip(far / near, 0.01, _MOST_CORRELATION)) ** (1 / (_FAR_LAG - _NEAR_LAG))

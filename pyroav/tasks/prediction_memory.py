@@ -5,12 +5,12 @@ A state describes 20 ms, but lips prepare for a sound and linger after it. This 
 
 from typing import cast
 
+import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from pyroav.distributions import power
-from pyroav.enhancer.bands import HERTZ_PER_BIN, Spectrum, at_unit_power, mel
+from pyroav.enhancer.bands import HERTZ_PER_BIN, Spectrum, mel, mel_power
 from pyroav.enhancer.series import context_window, moving
 from pyroav.enhancer.talker import Talker
 from pyroav.media import Recording
@@ -26,9 +26,10 @@ _BLOCK_FRAMES = 2000
 
 def _above_noise(spectrum: Spectrum, highest: float) -> tuple[Float[Tensor, "frames mels"], Float[Tensor, " mels"]]:
     """Mel powers less their steady noise, and that noise, against each band's mean: free of level and colour."""
-    mels = power(at_unit_power(spectrum)) @ mel().pool[:, torch.from_numpy(mel().centres * HERTZ_PER_BIN < highest)]
+    mels = mel_power(spectrum)[:, torch.from_numpy(mel().centres * HERTZ_PER_BIN < highest)]
+    mels /= mels.mean() + 1e-30
     sounding = mels[mels.any(1)] if mels.any() else mels
-    noise = sounding.quantile(_QUIET_SHARE, 0)
+    noise = torch.from_numpy(np.quantile(sounding.numpy(), _QUIET_SHARE, 0)).to(mels)
     speech = (mels - noise).clamp_min(0)
     level = speech.mean(0) + 1e-12
     return speech / level, noise / level
@@ -60,8 +61,11 @@ def lips_from_memory(model: Talker, recording: Recording) -> Moments:
         means.append(reach.T @ whitened + middle)
         shares.append(1 + _NOISE - reach.square().sum(0))
     lips = model.video
+    spread, noise = lips.loadings.square() @ scale.to(lips.mean), lips.template_variance + lips.pixel_variance
+
+    def drawn(factors: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
+        mean, variance = factors.to(spread) @ lips.loadings.T + lips.mean, share.to(spread).outer(spread) + noise
+        return mean.unflatten(1, lips.size), variance.unflatten(1, lips.size)
+
     # The lags skip every other frame, so odd and even frames would flicker without the moving mean.
-    mean = moving(torch.cat(means), 3).to(lips.mean) @ lips.loadings.T + lips.mean
-    spread = torch.cat(shares).to(mean).outer(lips.loadings.square() @ scale.to(mean))
-    variance = spread + lips.template_variance + lips.pixel_variance
-    return Moments(mean.unflatten(1, lips.size), variance.unflatten(1, lips.size))
+    return Moments.in_pieces(drawn, moving(torch.cat(means), 3), torch.cat(shares))

@@ -1,9 +1,10 @@
 """Predicted lips and spectra, and writing them."""
 
+import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import cv2
 import numpy as np
@@ -13,6 +14,7 @@ from pyroav.media import Recording, atomic_output, check_output, save_video
 from pyroav.media.mouths import LIGHTING_BLUR
 from pyroav.media.output import PathLike
 from pyroav.media.rendering import H264_SUFFIXES
+from pyroav.paging import pieces
 
 _VIDEO_WIDTH = 456
 _RELIGHT, _RELIGHT_ROUNDS = 0.75, 4
@@ -36,12 +38,13 @@ class Prediction:
     def save(self, path: PathLike) -> None:
         """Write `times` and this object's arrays to an .npz file."""
         self._check(path)
-        arrays: dict[str, Any] = {name: value for name, value in vars(self).items() if name != "recording"}
-        with atomic_output(path) as temporary, temporary.open("wb") as file:
-            np.savez(file, times=self.recording.times, **arrays)
+        arrays = {name: value for name, value in vars(self).items() if name != "recording"}
+        with atomic_output(path) as temporary, zipfile.ZipFile(temporary, "w") as archive:
+            for name, array in ({"times": self.recording.times} | arrays).items():
+                _add_array(archive, name, array)
 
     def _check(self, path: PathLike) -> None:
-        check_output(path, [self.recording.source] if self.recording.source else [], self.suffixes)
+        check_output(path, self.recording.files, self.suffixes)
 
 
 @dataclass(eq=False)
@@ -62,9 +65,11 @@ class PredictedLips(Prediction):
         darkest, lightest = np.percentile(sample, [0.5, 99.5])
         gain = (_GREYS[1] - _GREYS[0]) / max(lightest - darkest, 1e-6)
         size = _VIDEO_WIDTH, 2 * round(_VIDEO_WIDTH * self.mean.shape[1] / self.mean.shape[2] / 2)
-        for image in self.mean[frames]:
-            large = cv2.resize(_relit(image), size, interpolation=cv2.INTER_CUBIC)
-            yield (_GREYS[0] + gain * (large - darkest)).clip(0, 255).astype(np.uint8)
+        chosen = np.arange(len(self.mean))[frames]
+        for piece in pieces(len(chosen)):
+            for image in self.mean[chosen[piece]]:
+                large = cv2.resize(_relit(image), size, interpolation=cv2.INTER_CUBIC)
+                yield (_GREYS[0] + gain * (large - darkest)).clip(0, 255).astype(np.uint8)
 
     def save(self, path: PathLike) -> None:
         """Write a video with the recording's sound, or the arrays if the name ends in .npz."""
@@ -73,6 +78,16 @@ class PredictedLips(Prediction):
         else:
             self._check(path)
             save_video(path, self.pictures(), self.recording.front_end.frame_rate, self.recording.sound)
+
+
+def _add_array(archive: zipfile.ZipFile, name: str, array: np.ndarray) -> None:
+    """As `np.savez` would, but without bringing all of a paged array into memory."""
+    with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+        np.lib.format.write_array_header_1_0(
+            file, {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
+        )
+        for piece in pieces(len(array)):
+            file.write(array[piece].tobytes())
 
 
 def _relit(detail: Float[np.ndarray, "rows columns"]) -> Float[np.ndarray, "rows columns"]:

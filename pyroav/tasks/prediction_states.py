@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -11,18 +12,21 @@ from scipy.ndimage import gaussian_filter1d
 from torch import Tensor
 from torch.nn import functional
 
-from pyroav.enhancer.bands import HERTZ_PER_BIN, fine
+from pyroav.enhancer.bands import HERTZ_PER_BIN, band_power, fine
 from pyroav.enhancer.scene import lip_features
-from pyroav.enhancer.talker import Talker
+from pyroav.enhancer.talker import Talker, as_spectrum, spread_stretches
 from pyroav.errors import InputError
 from pyroav.media import FrontEnd, Mouths, Recording, Sound
-from pyroav.parts import Coupled, Lips, Speech, tracing
+from pyroav.paging import pieces, piecewise
+from pyroav.parts import Coupled, Lips, Posterior, Speech, tracing
 from pyroav.parts.sprite import centre
+from pyroav.tasks.stretches import infer_in_pieces
 
 Probs = Float[Tensor, "frames states"]
 _INDEPENDENT_BINS = 8  # what a spectrum's correlated bins are worth as evidence
 _READING_WEIGHT = 0.15  # a reading spans a second, so its neighbours repeat it
 _SMOOTHING_SECONDS = 0.03
+_CALIBRATION_FRAMES = 6000
 _USABLE_BAND = 0.45  # of the sample rate: resamplers roll off above it
 
 
@@ -30,12 +34,22 @@ class Moments(NamedTuple):
     mean: Float[Tensor, "rows *shape"]
     variance: Float[Tensor, "rows *shape"]
 
+    @classmethod
+    def in_pieces(cls, function: Callable[..., tuple[Tensor, Tensor]], *series: Tensor) -> "Moments":
+        """The moments that a function gives for each row of some series, on the CPU."""
+        return cls(*piecewise(lambda *rows: torch.stack(function(*rows), 1).cpu(), *series).unbind(1))
+
     def mixed(self, probs: Probs) -> "Moments":
         """The mean and variance of a mixture of the rows."""
         middle = self.mean.mean(0)  # subtracted first, so that the squares keep their precision
         centred = self.mean - middle
-        mean, squares = (torch.tensordot(probs, moment, 1) for moment in (centred, self.variance + centred.square()))
-        return Moments(mean + middle, (squares - mean.square()).clamp_min(0))
+        moments = centred, self.variance + centred.square()
+
+        def mixture(rows: Probs) -> tuple[Tensor, Tensor]:
+            mean, squares = (torch.tensordot(rows.to(moment), moment, 1) for moment in moments)
+            return mean + middle, (squares - mean.square()).clamp_min(0)
+
+        return Moments.in_pieces(mixture, probs)
 
 
 def state_moments(model: Coupled, name: str) -> Moments:
@@ -80,17 +94,28 @@ def highest_frequency(recording: Recording) -> float:
     return _USABLE_BAND * rate if rate < recording.front_end.sample_rate else math.inf
 
 
+def observed_sound(model: Coupled, recording: Recording) -> dict[str, Tensor | None]:
+    """`model.observe` of the sound alone, without the default model's copy of the whole spectrum."""
+    if not isinstance(model, Talker):
+        return model.observe(recording.with_mouths(None))
+    bands = band_power(cast(Tensor, recording.spectrum))
+    level = (sum(float(bands[piece].sum()) for piece in pieces(len(bands))) / bands.numel()) ** 0.5 + 1e-12
+    return {"audio": piecewise(lambda rows: as_spectrum(rows / level**2), bands)}
+
+
 def states_from_sound(model: Coupled, recording: Recording) -> Probs:
     """With the gain and noise set for this recording, so that its level does not matter."""
     adapted = copy.deepcopy(model)
-    audio, data = adapted.streams["audio"], adapted.frames(recording.with_mouths(None))
-    heard, size = data.values["audio"], model.state.size
+    audio, observed = adapted.streams["audio"], observed_sound(adapted, recording)
+    if len(heard := cast(Tensor, observed["audio"])) > _CALIBRATION_FRAMES:
+        heard = piecewise(heard.__getitem__, spread_stretches(len(heard), _CALIBRATION_FRAMES))
+    heard, size = adapted.frames({"audio": heard}).values["audio"], model.state.size
     audio.calibrate(heard, model.started.new_full((len(heard), size), 1 / size), None)
     audio.weight = min(1.0, _INDEPENDENT_BINS / heard[0].numel())
     if isinstance(audio, Speech):  # bins that the file cannot hold are drowned, so that they favour no state
         lost = torch.from_numpy(frequencies(model, recording, audio.bins) > highest_frequency(recording))
         audio.noise_variance = audio.noise_variance + lost.to(model.started) * audio.gain**2 * audio.variance.max()
-    return _smoothed(adapted.infer(data).probs["state"], recording)
+    return _smoothed_states(adapted, observed, recording)
 
 
 def states_from_lips(model: Coupled, recording: Recording) -> Probs:
@@ -103,14 +128,29 @@ def states_from_lips(model: Coupled, recording: Recording) -> Probs:
     else:
         for name, rows in adapted.observe(recording.with_sound(None)).items():
             if rows is not None:
-                unseen = rows.new_full((max(recording.frames - len(rows), 0), *rows.shape[1:]), torch.nan)
-                observed[name] = torch.cat([rows, unseen])[: recording.frames]
+                observed[name] = _at_length(rows, recording.frames)
     if not observed:
         raise InputError(f"this needs a model with a stream that watches the lips; it has {', '.join(model.streams)}")
-    return _smoothed(adapted.infer(observed).probs["state"], recording)
+    return _smoothed_states(adapted, observed, recording)
 
 
-def _smoothed(probs: Probs, recording: Recording) -> Probs:
+def _at_length(rows: Tensor, frames: int) -> Tensor:
+    """Cut short, or made up with missing rows."""
+
+    def padded(at: Tensor) -> Tensor:
+        found = rows[at.clamp_max(len(rows) - 1)]
+        found[at >= len(rows)] = torch.nan
+        return found
+
+    return rows[:frames] if len(rows) >= frames else piecewise(padded, torch.arange(frames))
+
+
+def _smoothed_states(model: Coupled, observed: Mapping[str, Tensor | None], recording: Recording) -> Probs:
     """The moment of a change of state is uncertain too."""
     width = _SMOOTHING_SECONDS * recording.front_end.frame_rate
-    return torch.from_numpy(gaussian_filter1d(probs.cpu().numpy(), width, axis=0, mode="nearest")).to(probs)
+
+    def smoothed(posterior: Posterior) -> Probs:
+        probs = posterior.probs["state"].cpu().numpy()
+        return torch.from_numpy(gaussian_filter1d(probs, width, axis=0, mode="nearest"))
+
+    return infer_in_pieces(model, observed, smoothed)

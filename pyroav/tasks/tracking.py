@@ -6,17 +6,19 @@ from typing import cast
 import numpy as np
 import torch
 from jaxtyping import Float
+from torch import Tensor
 
 from pyroav.enhancer.recipe import Recipe
 from pyroav.errors import InputError
 from pyroav.media import Recording
 from pyroav.media.output import PathLike
-from pyroav.parts import Coupled, Lips
+from pyroav.parts import Coupled, Lips, Posterior
 from pyroav.parts.coupled import seeded
 from pyroav.tasks.enhancement import enhance
 from pyroav.tasks.listening import read_speaker
 from pyroav.tasks.microphones import differing_channels
 from pyroav.tasks.recordings import Source, require_fitted, require_lips
+from pyroav.tasks.stretches import infer_in_pieces
 from pyroav.tasks.tables import save_columns
 
 
@@ -45,9 +47,13 @@ def track(model: Coupled, recording: Source) -> Track:
     if not isinstance(lips, Lips):
         raise InputError(f"tracking needs a video stream derived from Lips, not {type(lips).__name__}")
     require_lips(seen)
+
+    def place(posterior: Posterior) -> Float[Tensor, "frames mean_and_deviation 2"]:
+        return torch.stack(lips.position(posterior.probs["shift"]), 1).cpu()
+
     with seeded(0):
-        belief = model.infer({"video": lips.observe(seen)}).probs["shift"]
-    shift, spread = (part.cpu().numpy()[:, ::-1] for part in lips.position(belief))
+        places = infer_in_pieces(model, {"video": lips.observe(seen)}, place)
+    shift, spread = places.numpy()[..., ::-1].swapaxes(0, 1)
     corner, size = np.split(cast(np.ndarray, seen.boxes), 2, axis=1)
     pixel = np.where(seen.lips_visible.numpy()[:, None], size / seen.front_end.mouth_size[::-1], np.nan)
     # A shift is a whole number of crop pixels, so rounding adds the variance of a uniform pixel.
