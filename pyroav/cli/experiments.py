@@ -1,5 +1,8 @@
 """Commands that run a whole experiment and draw it."""
 
+import os
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Annotated
@@ -18,6 +21,21 @@ def _plots() -> ModuleType:
     from pyroav import plots
 
     return plots
+
+
+@contextmanager
+def _results_folder(folder: Path, names: Iterable[str], inputs: Collection[Path] = ()) -> Iterator[list[Path]]:
+    """Prepare a folder before the work, and take away again any that it made and left empty."""
+    from pyroav.tasks.tables import prepare_folder
+
+    made = [path for path in (folder, *folder.parents) if not os.path.lexists(path)]
+    try:
+        yield prepare_folder(folder, names, inputs)
+    except BaseException:
+        for path in made:
+            with suppress(OSError):
+                path.rmdir()
+        raise
 
 
 def evaluate(
@@ -42,14 +60,20 @@ def evaluate(
     from pyroav.media import parse_mouth
     from pyroav.tasks import evaluation
     from pyroav.tasks.evaluation_results import RESULT_FILES
-    from pyroav.tasks.tables import prepare_folder
 
     box, model = parse_mouth(mouth), o.model_to_fit(models, preset if preset or models else "paper")
     inputs = [*find_clips(clips), *interference, *(models or ())]
-    files = prepare_folder(output, (*RESULT_FILES, "evaluation.png"), inputs)
-    result = evaluation.evaluate(
-        clips, interference, model, snrs=snr or evaluation.SNRS, seeds=seeds, mouth=box, method=method, passes=passes
-    )
+    with _results_folder(output, (*RESULT_FILES, "evaluation.png"), inputs) as files:
+        result = evaluation.evaluate(
+            clips,
+            interference,
+            model,
+            snrs=snr or evaluation.SNRS,
+            seeds=seeds,
+            mouth=box,
+            method=method,
+            passes=passes,
+        )
     typer.echo(result)
     result.save(output)
     plots = _plots()
@@ -60,11 +84,11 @@ def evaluate(
 def demo(output: Folder = Path("pyroav-demo"), seed: o.Seed = 0) -> None:
     """Do the whole job on a built-in synthetic talker."""
     from pyroav.tasks import demo as task
-    from pyroav.tasks.tables import prepare_folder
 
-    (figure,) = prepare_folder(output, ["spectrograms.png"])
-    typer.echo(f"Learning a synthetic talker from {task.ENROLMENT_SECONDS} s, then removing a second synthetic voice.")
-    result = task.demo(output, seed=seed)
+    with _results_folder(output, ["spectrograms.png"]) as (figure,):
+        seconds = task.ENROLMENT_SECONDS
+        typer.echo(f"Learning a synthetic talker from {seconds} s, then removing a second synthetic voice.")
+        result = task.demo(output, seed=seed)
     headline = f"SI-SDR gain on synthetic voices: {result.gain:+.1f} dB"
     plots = _plots()
     axes = plots.spectrograms(result.enhanced, result.clean)

@@ -7,7 +7,7 @@ import typer
 from typer.core import TyperCommand
 
 from pyroav.cli import options as o
-from pyroav.cli.experiments import Folder, _plots
+from pyroav.cli.experiments import Folder, _plots, _results_folder
 
 
 class ClipLists(TyperCommand):
@@ -41,11 +41,11 @@ def vowels(
     from pyroav.datasets import find_clips
     from pyroav.media import parse_mouth
     from pyroav.tasks import vowels as task
-    from pyroav.tasks.tables import prepare_folder, save_text
+    from pyroav.tasks.tables import save_text
 
     box, inputs = parse_mouth(mouth), find_clips([*(train or ()), *(test or ())])
-    results, figure = prepare_folder(output, ["results.json", "vowels.png"], inputs)
-    result = task.vowels(train or None, test or None, mouth=box, seed=seed)
+    with _results_folder(output, ["results.json", "vowels.png"], inputs) as (results, figure):
+        result = task.vowels(train or None, test or None, mouth=box, seed=seed)
     typer.echo(result)
     save_text(results, result.to_json())
     plots = _plots()

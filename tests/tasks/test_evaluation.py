@@ -163,3 +163,11 @@ def test_the_shift_undoes_the_translation_of_real_lips(recordings):
     still, moved, shift_off = (result.summary[name][0]["si_sdr_gain"].mean for name in TRANSLATED)
     assert abs(still - moved) < 1
     assert moved > shift_off + 0.7
+
+
+@pytest.mark.parametrize("command", ["evaluate {0} --interference {0}", "vowels --train {0}"])
+def test_a_refused_run_removes_only_the_folders_that_it_made(command, tmp_path):
+    (clip := tmp_path / "clip.mp4").write_bytes(b"not a video")
+    (kept := tmp_path / "kept").mkdir()
+    assert run([*(word.format(clip) for word in command.split()), "-o", str(kept / "new" / "results")])
+    assert not list(kept.iterdir())
