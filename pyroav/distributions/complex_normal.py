@@ -12,7 +12,8 @@ from torch import Tensor
 
 def power(spectrum: Complex[Tensor, "*shape"]) -> Float[Tensor, "*shape"]:
     """Squared magnitude, with a gradient at zero (which `abs` lacks)."""
-    return (spectrum * spectrum.conj()).real
+    real, imaginary = spectrum.real, spectrum.imag
+    return torch.addcmul(real * real, imaginary, imaginary)
 
 
 class ComplexNormal(TorchDistribution):

@@ -1,9 +1,9 @@
 """The loop over frames that every algorithm on a chain shares, arranged to take few steps.
 
 Each step advances many runs of frames at once, forwards and backwards. A run is a clip or a stretch of one. Most
-chains forget their past within a few dozen frames, so a stretch can start from a guess, a `lead` of frames early. At the
-end of the lead its message must equal, to rounding, that of the stretch before. If every one does, then by induction
-all are exact. If not, the lead grows, until the runs are whole clips.
+chains forget their past within a few dozen frames, so a stretch can start from a guess, a `lead` of frames early. At
+the end of the lead its message must equal, to rounding, that of the stretch before. If every one does, then by
+induction all are exact. If not, the lead grows, until the runs are whole clips.
 """
 
 from collections.abc import Callable, Sequence

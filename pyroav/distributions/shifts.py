@@ -10,7 +10,9 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-_TRANSFORMS_PER_BLOCK = 96  # keeps each block in cache
+from pyroav.distributions.numerics import product
+
+_TRANSFORMS_PER_BLOCK = 256  # keeps each block in cache
 
 
 def offsets(max_shift: int) -> Int[Tensor, "shifts 2"]:
@@ -48,8 +50,7 @@ def correlate(
     for block, kernel in zip(
         images.split(frames), repeat(next(spectra)) if len(kernels) == 1 else spectra, strict=False
     ):
-        product = torch.fft.rfft2(block)[:, None] * kernel
-        wanted_rows = torch.fft.ifft(product, dim=-2)[..., :down, :]
+        wanted_rows = torch.fft.ifft(torch.fft.rfft2(block)[:, None] * kernel, dim=-2)[..., :down, :]
         blocks.append(torch.fft.irfft(wanted_rows, n=size[1])[..., :across].contiguous())
     return torch.cat(blocks)
 
@@ -58,4 +59,4 @@ def window_sums(images: Float[Tensor, "frames height width"], max_shift: int) ->
     """The sum of each image's window at every shift."""
     side = 2 * max_shift + 1
     down, across = (images.new_ones(side, size).triu().tril(size - side) for size in images.shape[-2:])
-    return ((images @ across.T).mT @ down.T).mT.flatten(1)
+    return (down @ product(images.flatten(0, 1), across.T).unflatten(0, images.shape[:2])).flatten(1)

@@ -12,6 +12,7 @@ from pyro.nn import PyroParam
 from torch import Tensor
 
 from pyroav.distributions import ShiftedImage
+from pyroav.distributions.numerics import product
 from pyroav.distributions.shifted_image import gaussian_log_density
 from pyroav.distributions.shifts import correlate, offsets, window_sums
 from pyroav.errors import InputError
@@ -129,7 +130,7 @@ class Lips(Stream):
 
     def _factor_posterior(self, summary: Aligned) -> sprite.FactorPosterior:
         weighted = self._precision()[:, None] * self.loadings
-        projected = (summary.window - self.mean) @ weighted
+        projected = product(summary.window - self.mean, weighted)
         return sprite.factor_posterior(projected, self.loadings.T @ weighted, self.factor_mean, self.factor_variance)
 
     def _background_squares(self, outside: Float[Tensor, "*frames 2"], count: Tensor | int) -> Tensor:
@@ -192,7 +193,8 @@ class Lips(Stream):
         weighted = belief.T[..., None] * inputs
         spread = torch.nn.functional.pad(counts[:, None, None] * posterior.covariance, (0, 1, 0, 1))
         factor_moments = (weighted.mT @ inputs + spread).double()
-        seen_cross, seen_squares = (summary.window.T @ weighted.sum(0)).double(), frames @ summary.window.square()
+        seen_cross = product(weighted.sum(0).T, summary.window).T.double()
+        seen_squares = frames @ summary.window.square()
 
         trust, basis = self._trust().double(), self._basis()
         made_cross = basis @ factor_moments.sum(0)

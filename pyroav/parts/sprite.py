@@ -7,8 +7,10 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pyroav.distributions.shifts import correlate, offsets, window_sums, windows
+from pyroav.paging import piecewise
 
 _REGISTRATION_ROUNDS = 3
+_FRAMES_IN_CACHE = 192
 
 
 class FactorPosterior(NamedTuple):
@@ -56,10 +58,15 @@ def shift_evidence(
     weighted = precision[:, None] * loadings
     inner = (loadings.T @ weighted).double() + torch.eye(loadings.shape[1], device=mean.device)
     whitened = torch.linalg.solve_triangular(torch.linalg.cholesky(inner).to(mean), weighted.T, upper=False)
-    linear = correlate(images, torch.cat([whitened, (precision * mean)[None]]).view(1, -1, *size)).flatten(2)
-    squares = correlate(images.square(), precision.view(1, 1, *size)).flatten(1)
-    explained = (linear[:, :-1] - (whitened @ mean)[:, None]).square().sum(1)
-    return linear[:, -1] + 0.5 * (explained - squares)
+    kernels = torch.cat([whitened, (precision * mean)[None]]).view(1, -1, *size)
+
+    def evidence(piece: Tensor) -> Tensor:
+        linear = correlate(piece, kernels).flatten(2)
+        squares = correlate(piece.square(), precision.view(1, 1, *size)).flatten(1)
+        explained = (linear[:, :-1] - (whitened @ mean)[:, None]).square().sum(1)
+        return linear[:, -1] + 0.5 * (explained - squares)
+
+    return piecewise(evidence, images, size=_FRAMES_IN_CACHE)
 
 
 def centre(images: Float[Tensor, "frames height width"], size: tuple[int, int]) -> Tensor:
