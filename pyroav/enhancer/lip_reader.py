@@ -82,6 +82,7 @@ class LipLessons:
 
     def learn(self, target: Readings, ridge: float) -> tuple[LipReader, Readings]:
         """A reader, and its reading of each 2 s of the scene as it would be had it not seen those 2 s."""
+        target = target.to(self.kernel)
         mean = target[self.chosen].mean(0)
         among_anchors = torch.cat([self.kernel[self.chosen[rows]] for rows in pieces(len(self.chosen), 500)])
         among_anchors.diagonal().add_(ridge)

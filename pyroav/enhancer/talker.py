@@ -155,6 +155,7 @@ class Talker(Coupled):
                 self.memory.keep(**reader._asdict(), cues=as_cues(readings, scene.visible))
                 self.memory.keep(samples=waveform(scene.spectrum).half(), lips=scene.lips.half())
             result = self.learn_states(scene.spectrum, readings, scene.visible, seed=seed, **options)
+            del scene
             with self.frozen(options.get("frozen", ())):
                 self._learn_sprite(recordings)
         return result

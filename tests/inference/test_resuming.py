@@ -29,8 +29,7 @@ class Stopping(Checkpoint):
 
 
 def new():
-    model = pav.Coupled(pav.Markov(3), audio=pav.Speech(4), video=pav.Lips(2, size=(2, 3), max_shift=1))
-    return model
+    return pav.Coupled(pav.Markov(3), audio=pav.Speech(4), video=pav.Lips(2, size=(2, 3), max_shift=1))
 
 
 def with_prior():
