@@ -10,7 +10,7 @@ from pyroav.errors import InputError
 
 VIDEO_SUFFIXES = frozenset(
     {".3gp", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ogv", ".webm", ".wmv"}
-)
+) | {".mxf", ".ts"}
 ALIGN_TICKS_PER_SECOND = 25_000
 PAUSES = frozenset({"sil", "sp"})
 LAYOUT_DEPTH = 4  # from s1/video/mpg_6000/NAME.mpg up to the folder that holds s1

@@ -1,6 +1,8 @@
 """Opening files and decoding their streams, on the timeline that a player shows."""
 
+import itertools
 import logging
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
@@ -19,7 +21,10 @@ from pyroav.media.output import PathLike
 
 TRUNCATION_SECONDS = 1.0
 # Other formats only estimate their duration, so a shortfall there proves nothing.
-FORMATS_WITH_DURATION = {"matroska", "mov", "flac"}
+FORMATS_WITH_DURATION = {"matroska", "mov", "flac", "avi", "flv"}
+FORMATS_WITH_SIZE = {"wav", "aiff", "avi"}
+FORMATS_WITHOUT_TRAILER = {"mpegts", "mpeg", "ogg"}
+LONGEST_PAGE = 1 << 16  # bytes; packets that share a page all give its start as their place
 
 
 @contextmanager
@@ -33,7 +38,10 @@ def open_input(path: PathLike) -> Iterator[InputContainer]:
     except FileNotFoundError as error:
         raise InputError(f"{path}: no such file") from error
     except (av.FFmpegError, OSError) as error:
-        raise InputError(f"{path}: cannot be read as sound or video ({error.strerror})") from error
+        cause = error.strerror
+        if isinstance(error, av.InvalidDataError) and _starts_as_mp4(path):
+            cause = "its index is missing or damaged; did the recording or the copy finish?"
+        raise InputError(f"{path}: cannot be read as sound or video ({cause})") from error
     with container:
         yield container
 
@@ -64,6 +72,13 @@ def is_format(container: InputContainer, names: set[str]) -> bool:
     return not names.isdisjoint(container.format.name.split(","))
 
 
+def lacks_showing_times(stream: Stream) -> bool:
+    """AVI times frames in the order of decoding, and for these codecs FFmpeg cannot work out that of showing."""
+    context = stream.codec_context
+    reorders = isinstance(context, av.VideoCodecContext) and context.name in ("h264", "hevc") and context.has_b_frames
+    return reorders and stream.container.format.name == "avi"
+
+
 class Reader:
     """Packets and frames of an open file. Damage is skipped, and its first time kept in `damaged_at`."""
 
@@ -88,16 +103,17 @@ class Reader:
 
     def packets(self) -> Iterator[av.Packet]:
         """Every stream's packets, in the order of the file."""
+        reached = 0
         try:
             for packet in self.container.demux():
                 if packet.size:
+                    reached = max(reached, (packet.pos or 0) + packet.size)
                     if (time := self.time(packet)) is not None:
                         self.position = max(self.position, time + (packet.duration or 0) * float(packet.time_base))
                     yield packet
         except av.FFmpegError:
             self._note_damage()
-        stated = (self.container.duration or 0) / av.time_base - self.origin
-        if is_format(self.container, FORMATS_WITH_DURATION) and self.position < stated - TRUNCATION_SECONDS:
+        if self._ended_early(reached):
             self._note_damage()
 
     def packets_from(self, stream: Stream, start: float) -> Iterator[av.Packet]:
@@ -116,13 +132,34 @@ class Reader:
         yield from own
 
     def frames(self, stream: av.AudioStream | av.VideoStream, start: float = -float("inf")) -> Iterator[Any]:
-        for packet in self.packets_from(stream, start):
-            yield from self._decode(stream, packet)
         flush = av.Packet()
         flush.time_base = cast(Fraction, stream.time_base)  # frames take their time base from the packet
-        yield from self._decode(stream, flush)
+        untimed, stamps = lacks_showing_times(stream), deque[int | None]()
+        for packet in itertools.chain(self.packets_from(stream, start), [flush]):
+            if untimed:
+                stamps.append(packet.dts)
+            for frame in self._decode(stream, packet):
+                if stamps:
+                    frame.pts = stamps.popleft()
+                yield frame
+
+    def _ended_early(self, reached: int) -> bool:
+        """Whether the header or the file's size promises more than came, up to byte `reached`."""
+        container = self.container
+        stated = (container.duration or 0) / av.time_base - self.origin
+        if is_format(container, FORMATS_WITH_DURATION) and self.position < stated - TRUNCATION_SECONDS:
+            return True
+        if is_format(container, FORMATS_WITH_SIZE):
+            had, promised = container.size, _declared_size(container)
+        elif is_format(container, FORMATS_WITHOUT_TRAILER):
+            had, promised = reached + LONGEST_PAGE, container.size
+        else:
+            return False
+        return (promised / had - 1) * self.position > TRUNCATION_SECONDS
 
     def _decode(self, stream: av.AudioStream | av.VideoStream, packet: av.Packet) -> list[Any]:
+        if packet.is_corrupt:
+            self._note_damage(self.time(packet))
         try:
             return stream.decode(packet)
         except av.FFmpegError:
@@ -138,6 +175,19 @@ def report_damage(path: PathLike, what: str, time: float | None) -> None:
     if time is not None:
         message = "%s: the %s is damaged or cut short near %.2f s; using what decodes"
         logging.getLogger("pyroav").warning(message, path, what, time)
+
+
+def _starts_as_mp4(path: PathLike) -> bool:
+    with Path(path).open("rb") as file:
+        return file.read(8)[4:] == b"ftyp"
+
+
+def _declared_size(container: InputContainer) -> int:
+    """What a RIFF or AIFF header says. A recorder that cannot seek back leaves about 2 or 4 GiB there, for unknown."""
+    with Path(container.name.removeprefix("file:")).open("rb") as file:
+        kind, size = file.read(4), file.read(4)
+    declared = int.from_bytes(size, "little" if kind == b"RIFF" else "big")
+    return declared + 8 if declared < 0x7F00_0000 else 0
 
 
 def _preferred(streams: list[Stream]) -> Stream | None:

@@ -17,7 +17,7 @@ from pyroav.media.mouths import NEAR_SECONDS, MouthChoice, Mouths, crop_mouths, 
 from pyroav.media.output import PathLike
 from pyroav.media.picture import Picture, read_pictures
 from pyroav.media.recording import Recording, stretch
-from pyroav.media.soundtrack import read_sound
+from pyroav.media.soundtrack import OutsideSoundError, read_sound
 from pyroav.progress import progress_bar
 
 
@@ -73,9 +73,16 @@ class _Loader:
         low, high = stretch(self.start, self.end, name)
         is_excerpt = self.start is not None or self.end is not None
         with open_input(self.path) as container:
-            if watch := self.video and picture_stream(container):
-                check_picture(watch, name)
-        heard = read_sound(sound_file, low, high, self.track, self.progress)
+            if picture := picture_stream(container) if self.video else None:
+                check_picture(picture, name)
+        watch = picture is not None
+        outside = None
+        try:
+            heard = read_sound(sound_file, low, high, self.track, self.progress)
+        except OutsideSoundError as error:
+            if self.audio is not None or not watch:
+                raise
+            heard, outside = None, error
         if heard is None and (self.audio is not None or not self.video):
             raise InputError(f"{sound_file}: has no sound")
         slack = 0 if heard is None else NEAR_SECONDS  # the picture nearest to a frame may lie just outside the stretch
@@ -85,7 +92,7 @@ class _Loader:
         elif faces:
             sound, first = None, float(faces[0].times[0])
         else:
-            raise InputError(f"{name}: has neither sound nor picture" + " in that stretch" * is_excerpt)
+            raise outside or InputError(f"{name}: has neither sound nor picture" + " in that stretch" * is_excerpt)
         source, sound_source = Path(self.path).absolute(), None if self.audio is None else Path(self.audio).absolute()
         seen: Sequence[Mouths | None] = [*faces] or [None]
         return [

@@ -15,7 +15,7 @@ from av.container import OutputContainer
 from av.stream import Disposition, Stream
 
 from pyroav.errors import InputError
-from pyroav.media.decoding import Reader, open_input, picture_stream, sound_stream
+from pyroav.media.decoding import Reader, lacks_showing_times, open_input, picture_stream, sound_stream
 from pyroav.media.encoding import VIDEO_SUFFIXES, add_sound, format_of, open_output, packet_time
 from pyroav.media.output import PathLike, check_output
 from pyroav.media.picture import read_pictures
@@ -25,7 +25,7 @@ from pyroav.media.sound import Sound
 # These muxers accept any codec, and write the ones not listed so that nothing can read them back.
 MPEG_CODECS = {
     "mpeg": {"mpeg1video", "mpeg2video", "mp2", "mp3", "ac3"},
-    "mpegts": {"mpeg1video", "mpeg2video", "mpeg4", "h264", "hevc", "mp2", "mp3", "aac", "ac3", "eac3", "dvb_subtitle"},
+    "mpegts": {"mpeg1video", "mpeg2video", "h264", "hevc", "mp2", "mp3", "aac", "ac3", "eac3", "dvb_subtitle"},
 }
 
 
@@ -127,12 +127,16 @@ def _decoding_stamps(stamps: list[tuple[int | None, int | None]]) -> list[int | 
 
 def _moved(packets: Iterator[av.Packet], copies: dict[int, Stream], seconds: float) -> Iterator[av.Packet]:
     """Packets made earlier by `seconds` and addressed to their copied streams."""
+    earliest: dict[int, int] = {}
     for packet in packets:
-        ticks = round(seconds / packet.time_base)
+        ticks, index = round(seconds / packet.time_base), packet.stream_index
         shown = packet.dts if packet.pts is None else packet.pts
         packet.pts = None if shown is None else shown - ticks
-        packet.dts = None if packet.dts is None else packet.dts - ticks
-        packet.stream = copies[packet.stream_index]
+        if packet.dts is not None and packet.pts is not None:
+            # Players pass over a timestamp that repeats or steps back, and muxers refuse it.
+            packet.dts = decoded = max(packet.dts - ticks, earliest.get(index, packet.dts - ticks))
+            packet.pts, earliest[index] = max(packet.pts, decoded), decoded + 1
+        packet.stream = copies[index]
         yield packet
 
 
@@ -170,6 +174,8 @@ def _holds(path: PathLike, stream: Stream) -> bool:
     muxer = format_of(path).muxer
     if stream.codec_context is None:
         return stream.type == "attachment" and muxer == "matroska"
+    if lacks_showing_times(stream):
+        return False
     if muxer in MPEG_CODECS:
         return stream.codec_context.codec.canonical_name in MPEG_CODECS[muxer]
     try:

@@ -29,9 +29,14 @@ from pyroav.progress import progress_bar
 ROUNDING_SECONDS = 0.01  # timestamps that are off by less are rounded, not gaps
 JITTER_BLOCKS = 9  # a real gap moves every later block; jitter moves a few
 SLACK_SECONDS = 2.0
+HOLE_SECONDS = 1.0
 LONGEST_GAP_SECONDS = 3600.0
 BATCH_SAMPLES = 1 << 15
 SPOOL_IN_MEMORY = 16 << 20  # bytes
+
+
+class OutsideSoundError(InputError):
+    """A stretch misses the sound, though it may hold picture."""
 
 
 def read_sound(
@@ -55,7 +60,7 @@ def read_sound(
                 for time in spool.fill(itertools.chain([head], frames), start, end):
                     check_duration(spool.kept / spool.rate, path)
                     report(time - max(start, 0), f"{time:.0f} s")
-            report_damage(path, "sound", reader.damaged_at)
+            report_damage(path, "sound", _first_hole(spool) if reader.damaged_at is None else reader.damaged_at)
             return _laid_out(spool, start, end, _stated_end(reader, stream), path)
     except OSError as error:
         cause = f"its sound does not fit in {tempfile.gettempdir()} ({error.strerror})"
@@ -136,7 +141,7 @@ def _laid_out(spool: _Spool, start: float, end: float, stated_end: float | None,
     first, last = (round(min(max((time - begins) * rate, 0), total)) for time in (start, end))
     if first >= last or not spool.kept:
         extent = f"from {begins:.2f} s" + (f" to {begins + total / rate:.2f} s" if first else "")
-        raise InputError(f"{path}: the stretch lies outside the sound, which runs {extent}")
+        raise OutsideSoundError(f"{path}: the stretch lies outside the sound, which runs {extent}")
     check_duration((last - first) / rate, path)
 
     samples = paging.allocate((spool.channels, last - first), np.float32)
@@ -150,6 +155,13 @@ def _laid_out(spool: _Spool, start: float, end: float, stated_end: float | None,
         return Sound(samples, rate), begins + first / rate
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
+
+
+def _first_hole(spool: _Spool) -> float | None:
+    """When the sound first breaks off for long: a demuxer skips what it cannot parse, and says nothing."""
+    times = np.asarray(spool.times)
+    ends = times + np.asarray(spool.lengths) / spool.rate
+    return next(iter(ends[:-1][times[1:] - ends[:-1] > HOLE_SECONDS].tolist()), None)
 
 
 def _place(

@@ -34,7 +34,7 @@ def read(model: Coupled | None, source: Source, **options: Any) -> Recording:
 
 def require_sound(recording: Recording) -> None:
     if recording.sound is None:
-        raise InputError(f"{recording.name}: has no sound")
+        raise InputError(f"{recording.name}: has no sound" + " in that stretch" * recording.is_excerpt)
     if recording.sound.is_silent:
         raise InputError(f"{recording.sound_source or recording.name}: is silent")
 

@@ -1,0 +1,174 @@
+"""Long, damaged, oddly timed and oversized files, and those with several sound tracks."""
+
+import tempfile
+import wave
+from fractions import Fraction
+
+import av
+import numpy as np
+import pytest
+
+from pyroav import paging
+from pyroav.errors import InputError
+from pyroav.media import Recording, Sound, check_picture_output, limits, load, save_with_picture, soundtrack
+from pyroav.tasks.recordings import report_hidden
+from pyroav.tasks.tables import check_sound_output
+
+NOISE = np.random.default_rng(0).integers(-9000, 9000, (2, 200_000)) / 32_768
+FRAMES = np.random.default_rng(0).integers(0, 256, (125, 32, 32), np.uint8)
+
+
+@pytest.mark.parametrize("stretch", [(None, None), (3.5, 19.5), (4.2, 4.4), (15, None)])
+def test_sound_that_goes_through_the_disk_is_the_same(write, monkeypatch, stretch):
+    monkeypatch.setattr(paging, "LARGEST_IN_MEMORY", 100)
+    monkeypatch.setattr(soundtrack, "SPOOL_IN_MEMORY", 100)
+    expected = NOISE.copy()
+    expected[:, 40_000:48_000] = 0
+    path = write("a.mkv", samples=NOISE, rate=10_000, sound_codec="pcm_s16le", gap=range(40_000, 48_000))
+    part = slice(*(time and round(time * 10_000) for time in stretch))
+    np.testing.assert_array_equal(load(path, start=stretch[0], end=stretch[1]).sound.samples, expected[:, part])
+
+
+def test_no_room_for_long_sound_is_said_in_one_line(write, tmp_path, monkeypatch):
+    monkeypatch.setattr(soundtrack, "SPOOL_IN_MEMORY", 100)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "gone"))
+    with pytest.raises(InputError, match=r"a\.flac: .*TMPDIR"):
+        load(write("a.flac", samples=NOISE))
+
+
+def test_a_broadcast_that_changes_rate_and_channels_keeps_its_first(write):
+    first = write("a.ts", samples=NOISE[:, :48_000], rate=48_000, sound_codec="mp2")
+    second = write("b.ts", samples=NOISE[0, :32_000], rate=32_000, sound_codec="mp2", sound_start=1.01)
+    first.write_bytes(first.read_bytes() + second.read_bytes())
+    sound = load(first).sound
+    assert (len(sound.samples), sound.rate) == (2, 48_000) and sound.duration == pytest.approx(2, abs=0.1)
+    assert sound.samples[:, 60_000:90_000].std() > 0.03
+
+
+def test_a_track_is_read_and_only_that_one_is_replaced(write, tmp_path):
+    def commentary(container, picture):
+        stream = container.add_stream("flac", rate=16_000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(NOISE[1:, :16_000].astype(np.float32), format="flt", layout="mono")
+        frame.sample_rate, frame.pts, frame.time_base = 16_000, 0, Fraction(1, 16_000)
+        return [*stream.encode(frame), *stream.encode(None)]
+
+    path = write("a.mkv", samples=NOISE[0, :16_000], frames=FRAMES[:25], prepare=commentary)
+    second = load(path, track=2, video=False)
+    np.testing.assert_array_equal(second.waveform, NOISE[1, :16_000])
+    save_with_picture(second, Sound(-second.waveform, 16_000), tmp_path / "out.mkv")
+    for track, expected in {None: -NOISE[1], 1: -NOISE[1], 2: NOISE[0]}.items():
+        np.testing.assert_array_equal(load(tmp_path / "out.mkv", track=track, video=False).waveform, expected[:16_000])
+    for track in (0, 3, 1.5):
+        with pytest.raises(InputError, match=r"a\.mkv: there is no sound track .* it has 2"):
+            load(path, track=track)
+
+
+def test_a_separate_sound_file_is_never_replaced(write):
+    sound = write("sound.mkv", samples=NOISE[0, :16_000])
+    recording = load(write("a.mkv", frames=FRAMES[:25]), audio=sound, mouth="whole")
+    with pytest.raises(InputError, match="also an input"):
+        save_with_picture(recording, recording.sound, sound)
+    with pytest.raises(InputError, match="also an input"):
+        check_sound_output(sound, recording)
+
+
+def test_a_stretch_after_the_sound_still_has_its_picture(write):
+    path = write("a.mkv", samples=NOISE[0, :16_000], frames=FRAMES)
+    recording = load(path, start=3, mouth="whole")
+    assert recording.sound is None and (recording.start, recording.duration) == pytest.approx((3, 2))
+    with pytest.raises(InputError, match="outside the sound"):
+        load(path, start=3, video=False)
+
+
+def cut(contents):
+    return contents[: len(contents) // 2]
+
+
+def zeroed(contents):
+    """As a download that was given its full size first."""
+    return cut(contents) + bytes(len(contents))
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "damage"),
+    [
+        ("a.wav", "pcm_s16le", cut),
+        ("a.aiff", "pcm_s16be", cut),
+        ("a.avi", "pcm_s16le", cut),
+        ("a.avi", "pcm_s16le", zeroed),
+        ("a.flv", "pcm_s16le", zeroed),
+        ("a.ts", "mp2", zeroed),
+    ],
+)
+def test_a_damaged_tail_that_ffmpeg_passes_over_is_reported(write, caplog, name, codec, damage):
+    path = write(name, samples=NOISE, rate=44_100, sound_codec=codec)
+    whole = load(path).duration
+    assert not caplog.records
+    path.write_bytes(damage(path.read_bytes()))
+    assert 0.4 < load(path).duration / whole < 0.6
+    assert "the sound is damaged or cut short near 2." in caplog.text
+
+
+def test_a_wav_of_unknown_length_is_not_damaged(write, caplog):
+    contents = bytearray((path := write("a.wav", samples=NOISE, sound_codec="pcm_s16le")).read_bytes())
+    contents[4:8] = b"\xff" * 4
+    path.write_bytes(contents)
+    assert load(path).duration == 12.5 and not caplog.records
+
+
+def test_a_long_hole_in_the_sound_is_reported(write, caplog):
+    load(write("a.mkv", samples=NOISE, sound_codec="pcm_s16le", gap=range(32_000, 64_000)))
+    assert "near 2.00 s" in caplog.text
+
+
+def test_an_unfinished_mp4_is_called_that(write):
+    path = write("a.mp4", frames=FRAMES)
+    path.write_bytes(cut(path.read_bytes()))
+    with pytest.raises(InputError, match="index is missing"):
+        load(path)
+
+
+def test_a_picture_with_repeated_timestamps_is_copied(write, tmp_path):
+    """Small frames share the packets of an MPEG file, and FFmpeg's guesses at their times collide."""
+    options = {"rate": 48_000, "sound_codec": "mp2", "picture_codec": "mpeg2video"}
+    recording = load(write("a.mpg", samples=NOISE[0], frames=FRAMES, **options), mouth="whole")
+    assert (np.diff(recording.mouths.times) == 0).any()
+    for name in ("out.mpg", "out.mp4"):
+        save_with_picture(recording, recording.sound, tmp_path / name)
+        assert len(load(tmp_path / name, mouth="whole").mouths.crops) == len(FRAMES)
+
+
+def test_h264_in_avi_is_read_in_order_and_not_copied_out_of_it(write, tmp_path):
+    path = write("a.avi", frames=[np.full((32, 32), 4 * index, np.uint8) for index in range(50)])
+    mouths = load(path, mouth="whole").mouths
+    assert (np.diff(mouths.crops.mean((1, 2))) > 0).all()
+    np.testing.assert_allclose(mouths.times, np.arange(50) / 25, atol=1e-6)
+    with pytest.raises(InputError, match="write sound alone"):
+        check_picture_output(path, tmp_path / "out.mkv")
+
+
+def test_files_beyond_the_limits_are_refused(write, tmp_path, monkeypatch):
+    with pytest.raises(InputError, match="8200x16 picture is over the limit"):
+        load(wide := write("a.mkv", samples=NOISE[0, :9000], frames=np.zeros((1, 16, 8200), np.uint8)))
+    assert load(wide, video=False).sound
+    for channels, rate, cause in [(65, 8000, "65 channels"), (1, 768_000, "768000 Hz"), (1, 500, "500 Hz")]:
+        with wave.open(str(tmp_path / "a.wav"), "wb") as file:
+            file.setparams((channels, 2, rate, 0, "NONE", ""))
+            file.writeframes(bytes(2000 * channels))
+        with pytest.raises(InputError, match=f"a.wav: its.* {cause} .*limit"):
+            load(tmp_path / "a.wav")
+    monkeypatch.setattr(limits, "LONGEST_HOURS", 5 / 3600)
+    for path in (write("b.flac", samples=NOISE), write("b.wav", samples=NOISE, sound_codec="pcm_s16le")):
+        with pytest.raises(InputError, match="hours; read a stretch"):
+            load(path)
+        assert load(path, start=10).duration == 2.5
+
+
+def test_the_stretches_without_a_face_are_listed(caplog):
+    recording = Recording.from_arrays(NOISE[0, :80_000], video=FRAMES)
+    report_hidden(recording)
+    assert not caplog.records
+    recording = recording.with_mouths(recording.mouths[:100])
+    recording.mouths.found[:25] = recording.mouths.found[50:53] = False
+    report_hidden(recording)
+    assert "no face is seen at 0.0-1.0 s, 4.1-5.0 s. Using" in caplog.text
