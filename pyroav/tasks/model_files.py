@@ -1,6 +1,8 @@
 """Models as safetensors files. Loading reads tensors and JSON, and never runs code from the file."""
 
+import inspect
 import json
+import math
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,8 @@ from pyroav.tasks.presets import build_model
 FORMAT_VERSION = 1
 MODEL_SUFFIXES = (".safetensors",)
 LARGEST_FILE = 1 << 30
+_FREE_NUMBERS = 1 << 25  # that a header may ask for, however few its file holds
+_NUMBERS_PER_STORED = 128  # `_check_sizes` overestimates, most for the shifts of `Lips`
 _KEY = "pyroav"
 _MODELS = {Coupled: "Coupled", Talker: "Talker"}
 
@@ -53,6 +57,25 @@ def _construct(description: Any) -> Any:
     return _built_in()[description["part"]](**settings)
 
 
+def _sizes(description: Any) -> list[float]:
+    """The settings of a part, and of the parts within it, that are counts."""
+    if not isinstance(description, dict) or "custom" in description:
+        return []
+    declared, sizes = inspect.signature(_built_in()[description["part"]]).parameters, []
+    for name, value in description["settings"].items():
+        is_count = declared[name].annotation in (int, tuple[int, int])
+        sizes += map(abs, value if isinstance(value, list) else [value]) if is_count else _sizes(value)
+    return sizes
+
+
+def _check_sizes(descriptions: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:
+    """Refuse, before any is built, parts far larger than the tensors that are to fill them."""
+    states = max(_sizes(descriptions["state"]), default=1)
+    asked = sum(max(math.prod(sizes), states * max(sizes, default=1)) for sizes in map(_sizes, descriptions.values()))
+    if asked > max(_FREE_NUMBERS, _NUMBERS_PER_STORED * sum(tensor.numel() for tensor in tensors.values())):
+        raise InputError("is damaged: its header describes far larger parts than it holds")
+
+
 def _kinds(description: dict[str, Any]) -> dict[str, str]:
     return {name: part.get("part") or part["custom"] for name, part in description.items()}
 
@@ -83,7 +106,7 @@ def load_model(path: PathLike, code: PathLike | Coupled | None = None) -> Couple
         return _fill(model, header, tensors)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    except (KeyError, TypeError, AttributeError, IndexError, ValueError) as error:
+    except (KeyError, TypeError, AttributeError, IndexError, ValueError, RuntimeError) as error:
         raise InputError(f"{path}: its description of the model is damaged ({error!r})") from error
 
 
@@ -91,6 +114,8 @@ def _fill(model: Coupled | None, header: dict[str, Any], tensors: dict[str, torc
     cause = "is damaged" if model is None else "was not fitted from this code"
     if model is None and header["model"] not in _MODELS.values():
         raise InputError("holds a custom model class; pass its code again (--model FILE.py, or code=)")
+    if model is None:
+        _check_sizes(header["parts"], tensors)
     if model is None and header["model"] == "Talker":
         model = Talker(header["parts"]["state"]["settings"]["size"])
     if isinstance(model, Talker) and "memory.samples" in tensors:

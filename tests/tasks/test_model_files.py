@@ -46,7 +46,10 @@ def test_the_model_s_front_end_reads_later_files(scene, tmp_path):
         (lambda header, _: header.update(format=99), "format 99"),
         (lambda header, _: header.pop("parts"), "damaged"),
         (lambda header, _: header["parts"]["audio"].update(part="os.system"), "damaged"),
-        (lambda header, _: header["parts"]["state"]["settings"].update(size=10**9), "1 to 4096"),
+        (lambda header, _: header["parts"]["state"]["settings"].update(size=5000), "1 to 4096"),
+        (lambda header, _: header["parts"].update(state={"part": "Delay", "settings": {"size": 10**6}}), "larger"),
+        (lambda header, _: header["parts"]["video"]["settings"].update(factors=256, size=[256, 256]), "larger"),
+        (lambda header, _: header["parts"].update({str(n): header["parts"]["video"] for n in range(999)}), "larger"),
         (lambda _, tensors: tensors.pop("audio.gain_unconstrained"), "audio.gain"),
         (lambda _, tensors: tensors["audio.gain_unconstrained"].fill_(torch.nan), "not a number"),
     ],
@@ -54,6 +57,12 @@ def test_the_model_s_front_end_reads_later_files(scene, tmp_path):
 def test_damaged_and_newer_files_are_refused_by_name(scene, tmp_path, change, message):
     with pytest.raises(pav.InputError, match=f"bad.safetensors.*{message}"):
         pav.load_model(rewritten(scene.folder / "paper.safetensors", tmp_path / "bad.safetensors", change))
+
+
+def test_a_large_honest_model_loads(tmp_path):
+    model = pav.Coupled(pav.Independent(4096), video=pav.Lips(factors=64, size=(96, 96), max_shift=64))
+    pav.save_model(model, tmp_path / "m.safetensors")
+    assert pav.load_model(tmp_path / "m.safetensors").video.factors == 64
 
 
 def test_foreign_and_truncated_files_are_refused(scene, tmp_path):
