@@ -1,5 +1,4 @@
 import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,29 +8,8 @@ import numpy as np
 import pytest
 
 import pyroav as pav
-from pyroav.cli import run
-from pyroav.media import save_video
 
 MODELS = Path(__file__).parents[2] / "models"
-
-
-@pytest.fixture(scope="module")
-def files(scene, tmp_path_factory):
-    folder = shutil.copytree(scene.folder, tmp_path_factory.mktemp("cli") / "files")
-    (folder / "empty.mp4").touch()
-    (folder / "text.mp4").write_text("not a video " * 50)
-    (folder / "typo.py").write_text("import pyroav\ndef build():\n    pyroav.Lips(factor=3)")
-    (folder / "nothing.py").write_text("x = 1")
-    pav.Sound(np.zeros(48_000), 16_000).save(folder / "silent.wav")
-    pav.Sound(scene.clean[:800], 16_000).save(folder / "short.wav")
-    save_video(folder / "wall.mkv", np.full((75, 64, 64), 128, np.uint8), 25, pav.Sound(scene.clean[:48_000], 16_000))
-    return folder
-
-
-@pytest.fixture
-def pyroav(files, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(files, tmp_path / "here"))
-    return lambda line: run(shlex.split(line))
 
 
 def packets(path):
@@ -103,6 +81,20 @@ ENHANCE = "enhance -m paper.safetensors"
         (f"{ENHANCE} noisy.mkv --use lips -o v.wav", "--use"),
         (f"{ENHANCE} noisy.mkv --alpha 2 -o v.wav", "--alpha"),
         (f"{ENHANCE} noisy.mkv --loud -o v.wav", "--loud"),
+        (f"{ENHANCE} noisy.mkv --audio noise.wav -o noise.wav", "also an input"),
+        (f"{ENHANCE} noisy.mkv --audio noise.wav -o v.wav --removed noise.wav", "also an input"),
+        (f"{ENHANCE} noisy.mkv --audio silent.wav -o v.wav", "silent.wav: is silent"),
+        (f"{ENHANCE} noisy.mkv --track 2 -o v.wav", "no sound track 2"),
+        (f"{ENHANCE} noisy.mkv --device cuda:99 -o v.wav", "cuda:99"),
+        (f"{ENHANCE} noisy.mkv --cache noise.wav -o v.wav", "as a folder"),
+        (f"{ENHANCE} noisy.mkv clean.mkv -o v.wav", "the output is a folder"),
+        (f"{ENHANCE} noisy.mkv clean.mkv -o .", "also an input"),
+        (f"{ENHANCE} noisy.mkv clean.mkv --audio noise.wav -o out", "--audio names one file"),
+        (f"{ENHANCE} noisy.mkv clean.mkv --format doc -o out", "unknown extension"),
+        (f"{ENHANCE} noisy.mkv other/Noisy.mp4 --format wav -o out", "would both become"),
+        (f"{ENHANCE} other/noise.mp4 noise.wav --format wav --overwrite -o .", "also an input"),
+        ("sync noisy.mkv --audio noise.wav -o noise.wav", "also an input"),
+        ("locate noisy.mkv --audio clean.mkv -o who.csv --video clean.mkv", "also an input"),
         ("detect noisy.mkv -m paper.safetensors -o v.wav", "unknown extension"),
         ("track noise.wav -m paper.safetensors -o t.csv", "no picture"),
     ],
