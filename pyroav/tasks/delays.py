@@ -16,30 +16,36 @@ from pyroav.parts import Bearing, Coupled
 Evidence = Float[Tensor, "steps delays"]
 
 _FARTHEST_SECONDS = 0.008
-_CALIBRATION_PASSES = 5
 _SETTLED = 0.8  # the calibration is done once a pass leaves this much of its variance
-_SMOOTHED_STEPS, _SMOOTHING_CONTEXT = 16_384, 1024
+_SMOOTHED_STEPS, _SMOOTHING_CONTEXT = 8192, 512
 
 
-def follow(model: Coupled, heard: Evidence, seen: Float[Tensor, " steps"]) -> Evidence:
+def follow(model: Coupled, heard: Evidence, seen: Float[Tensor, " steps"], passes: int = 1) -> Evidence:
     """The delay's posterior, with EM on the calibration. The sound's evidence does not change, so it is reused."""
-    mouth, visible, belief = cast(Bearing, model.mouth), ~seen.isnan(), smoothed(model, heard)
-    variance, seen = math.inf, seen.float()
-    for _ in range(_CALIBRATION_PASSES if visible.any() else 0):
-        mouth.update(mouth.statistics(seen[visible], belief[visible]))
+    mouth, belief = cast(Bearing, model.mouth), smoothed(model, heard)
+    variance, seen, visible = math.inf, seen.to(heard), ~seen.isnan()
+    for _ in range(passes if visible.any() else 0):
+        chosen = visible.nonzero()[:, 0].split(_SMOOTHED_STEPS)
+        sums = [mouth.statistics(seen[at], belief[at])["moments"] for at in chosen]
+        mouth.update({"moments": torch.stack(sums).sum(0)})
         # A line that the sound does not bear out would drag the delay to fit itself.
         if not calibrated(model, seen) or mouth.variance > _SETTLED * variance:
             break
-        variance = mouth.variance.item()
-        belief = smoothed(model, heard + mouth.weight * visible[:, None] * mouth.evidence(seen.nan_to_num()))
+        variance, belief = mouth.variance.item(), smoothed(model, heard, seen)
     return belief
 
 
-def smoothed(model: Coupled, evidence: Evidence) -> Evidence:
-    def smooth(rows: Evidence) -> Evidence:
-        return model.state.posterior(rows, [len(rows)]).probs
+def smoothed(model: Coupled, heard: Evidence, seen: Float[Tensor, " steps"] | None = None) -> Evidence:
+    """The delay's posterior given the sound's evidence and, if they are given, the mouth's places."""
 
-    return piecewise(smooth, evidence, size=_SMOOTHED_STEPS, context=_SMOOTHING_CONTEXT)
+    def smooth(evidence: Evidence, place: Float[Tensor, " steps"] | None = None) -> Evidence:
+        if place is not None:
+            weight = model.mouth.weight * ~place.isnan()
+            evidence = evidence + weight[:, None] * model.mouth.evidence(place.nan_to_num())
+        return model.state.posterior(evidence, [len(evidence)]).probs
+
+    series = [heard] if seen is None else [heard, seen]
+    return piecewise(smooth, *series, size=_SMOOTHED_STEPS, context=_SMOOTHING_CONTEXT)
 
 
 def calibrated(model: Coupled, seen: Float[Tensor, " steps"]) -> bool:

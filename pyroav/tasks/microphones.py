@@ -30,6 +30,7 @@ _LEAST_DIFFERENCE = 1e-3  # of a channel's power, once the other's multiple is t
 _BLOCK_STEPS, _OVERLAP_STEPS = 1500, 8
 _WINDOW_STEPS = 3  # how far one window reaches over its neighbours
 _SOUND_WEIGHT, _PICTURE_WEIGHT = 0.01, 0.3  # neither bins nor frames are independent
+_CALIBRATION_PASSES = 5  # for the whole recording; one is enough to separate a block
 
 
 @dataclass(eq=False)
@@ -136,28 +137,32 @@ def use_microphones(
     if floor:
         limited = apply_gain(mixture, rate, piecewise(lambda rows: rows.clamp_min(floor), gain), front_end)
     change, evidence = allocate(mixture.shape, np.float32), torch.zeros(steps, _DELAYS)
+
+    def separate_block(begin: int, end: int) -> None:
+        low, high = max(begin - _OVERLAP_STEPS, 0), min(end + _OVERLAP_STEPS, steps)
+        span = slice(low * hop, (high - 1) * hop + 1)
+        spectra = [stft(samples[:, span] / level, window, hop) for samples in (mixture, speech)]
+        dropped = binary_dilation(dropouts(spectra[0]).numpy(), iterations=_WINDOW_STEPS)
+        for spectrum in spectra:
+            spectrum[:, dropped] = 0
+        estimate, worth, heard = _separate(model, Directions(*spectra), seen[low:high])
+        evidence[begin:end] = heard[begin - low : end - low]
+        if estimate is not None:
+            at = np.arange(low, high)
+            entered = [np.clip((at - edge) / _OVERLAP_STEPS + 0.5, 0, 1) for edge in (begin, end)]
+            fade = (entered[0] if begin else 1) - (entered[1] if end < steps else 0)
+            fade = worth * fade * ~binary_dilation(dropped, iterations=_WINDOW_STEPS)
+            alone = limited[:, span]
+            voice = istft(_limited(estimate, spectra[0], floor), window, hop, alone.shape[1]).numpy() * level
+            change[:, span] += _between(fade, hop)[: alone.shape[1]] * (voice - alone)
+
     borders = np.linspace(0, steps, 1 + math.ceil(steps / _BLOCK_STEPS)).astype(int)
     with progress_bar("Using both microphones", steps, progress) as report:
         for begin, end in pairwise(borders):
-            low, high = max(begin - _OVERLAP_STEPS, 0), min(end + _OVERLAP_STEPS, steps)
-            span = slice(low * hop, (high - 1) * hop + 1)
-            spectra = [stft(samples[:, span] / level, window, hop) for samples in (mixture, speech)]
-            dropped = binary_dilation(dropouts(spectra[0]).numpy(), iterations=_WINDOW_STEPS)
-            for spectrum in spectra:
-                spectrum[:, dropped] = 0
-            estimate, worth, heard = _separate(model, Directions(*spectra), seen[low:high])
-            evidence[begin:end] = heard[begin - low : end - low]
-            if estimate is not None:
-                at = np.arange(low, high)
-                entered = [np.clip((at - edge) / _OVERLAP_STEPS + 0.5, 0, 1) for edge in (begin, end)]
-                fade = (entered[0] if begin else 1) - (entered[1] if end < steps else 0)
-                fade = worth * fade * ~binary_dilation(dropped, iterations=_WINDOW_STEPS)
-                alone = limited[:, span]
-                voice = istft(_limited(estimate, spectra[0], floor), window, hop, alone.shape[1]).numpy() * level
-                change[:, span] += _between(fade, hop)[: alone.shape[1]] * (voice - alone)
+            separate_block(begin, end)
             release()
             report(end, "")
-    return Stereo(recording, channels, change, follow(model, evidence, seen), evidence, model)
+    return Stereo(recording, channels, change, follow(model, evidence, seen, _CALIBRATION_PASSES), evidence, model)
 
 
 def _separate(
