@@ -24,6 +24,7 @@ from pyroav.tasks.tables import check_sound_output
 
 CONFIDENT = 0.5
 SURE = 0.7  # to correct an offset unasked
+BETTER_THAN_NONE = 1.5  # deviations, also to correct unasked: a rival's voice can raise a second peak by chance
 EVEN_ODDS_AT = 6.0  # deviations above chance
 IN_SYNC_MS = 40.0  # talkers' own timing differs by half of this
 LEAST_SECONDS = 2.0
@@ -64,6 +65,9 @@ class Synchrony:
         """The seconds to allow for: none if the offset is in doubt or too small to matter."""
         return self.audio_late_ms / 1000 if self.confident and abs(self.audio_late_ms) >= IN_SYNC_MS else 0.0
 
+    def agreement_near(self, milliseconds: float) -> float:
+        return float(self.agreement[np.abs(self.offsets_ms - milliseconds) <= 1000 * STEP_SECONDS].max())
+
     def __str__(self) -> str:
         offset = f"audio is {abs(self.audio_late_ms):.0f} ms {'early' if self.audio_late_ms < 0 else 'late'}"
         if not self.confident:
@@ -102,6 +106,8 @@ def in_sync(recording: Recording) -> Recording:
     It accepts any recording, with or without sound or a face.
     """
     if not can_measure(recording) or (found := measure_offset(recording)).confidence < SURE or not found.correction:
+        return recording
+    if found.agreement_near(found.audio_late_ms) < found.agreement_near(0) + BETTER_THAN_NONE:
         return recording
     logging.getLogger("pyroav").warning("%s: %s; allowing for that.", recording.name, found)
     return found.aligned()

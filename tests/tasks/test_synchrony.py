@@ -53,6 +53,13 @@ def test_in_sync_leaves_alone_what_it_need_not_or_cannot_move(take):
             pav.sync(recording)
 
 
+def test_in_sync_keeps_a_timing_that_fits_nearly_as_well(take):
+    echoed = take.with_sound(pav.Sound(0.9 * take.waveform + late(take.waveform, 300).samples, 16_000))
+    found = pav.sync(echoed)
+    assert (found.correction, found.confidence > synchrony.SURE) == (pytest.approx(0.3, abs=0.025), True)
+    assert pav.in_sync(echoed) is echoed
+
+
 def test_a_long_recording_is_judged_by_stretches_in_which_the_lips_are_seen(take, monkeypatch):
     monkeypatch.setattr(synchrony, "_STRETCH_FRAMES", 100)
     monkeypatch.setattr(synchrony, "_MOST_STRETCHES", 3)
