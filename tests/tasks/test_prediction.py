@@ -124,6 +124,14 @@ def test_picture_beyond_the_sound_is_predicted_too(scene, take):
     assert take.times[~filled.predicted][[0, -1]] == pytest.approx([1, 3], abs=0.06)
 
 
+def test_a_stretch_past_the_end_of_the_sound_is_predicted(scene, tmp_path):
+    scene.said.save(video := tmp_path / "short.mkv", pav.Sound(scene.clean[:32_000], 16_000))
+    model, out = scene.folder / "paper.safetensors", tmp_path / "out.npz"
+    assert run(["predict-spectra", str(video), "-m", str(model), "--start", "4", "-o", str(out)]) == 0
+    with np.load(out) as saved:
+        assert saved["times"][[0, -1]] == pytest.approx([4, 6], abs=0.05)
+
+
 def test_the_lips_survive_fitting_again_with_the_video_frozen(talker, take):
     again = pav.fit(copy.deepcopy(talker), take, frozen=["video"], passes=1, progress=False).model
     np.testing.assert_allclose(pav.animate(again, take).mean, pav.animate(talker, take).mean, atol=1e-4)

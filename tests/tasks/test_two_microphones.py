@@ -59,7 +59,7 @@ def test_a_second_microphone_removes_a_rival_at_any_rate(scene, room, rate):
 
 
 def test_the_delay_and_its_calibration_are_found_and_drawn(scene, room):
-    found = pav.enhance(scene.model, room[1]).stereo
+    found = pav.enhance(scene.model, room[1], noise=scene.folder / "noise.wav").stereo
     assert np.median(np.abs(found.delay_ms[0] * 16 - walk(found.times))) < 0.3
     assert found.calibration[0] == pytest.approx(30 * 16, rel=0.15)
     over_time, against = pav.plots.delays(found, Figure().subplots(1, 2))
@@ -175,8 +175,8 @@ def test_the_command_uses_both_channels_and_draws_the_delay(scene, room, tmp_pat
     scene.said.save(source := tmp_path / "stereo.mkv", room[1].sound)
     models, out, plot = [scene.folder / "paper.safetensors"], tmp_path / "out.wav", tmp_path / "delay.png"
     with pytest.raises(pav.InputError, match="two channels that differ"):
-        enhance(scene.folder / "noisy.mkv", out, models, plot_delay=plot)
+        enhance([scene.folder / "noisy.mkv"], str(out), models, plot_delay=plot)
     assert not out.exists()
-    enhance(source, out, models, plot_delay=plot)
+    enhance([source], str(out), models, scene.folder / "noise.wav", plot_delay=plot)
     assert si_sdr(pav.load(out).sound.samples, room[0]).min() > 8
     assert plot.stat().st_size > 10_000
