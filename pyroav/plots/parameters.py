@@ -87,7 +87,7 @@ def lip_basis(model: Coupled, axes: ManyAxes | None = None) -> np.ndarray:
     for number, (ax, change) in enumerate(zip(panels[1:], changes, strict=True)):
         _show(ax, change, "RdBu_r", scale)
         ax.set_title(f"Factor {number}", fontsize="medium")
-    panels[0].figure.colorbar(panels[-1].images[-1], ax=list(panels), label="Change in grey (normalised)", pad=0.02)
+    panels[0].figure.colorbar(panels[-1].images[-1], ax=list(panels), label="Change in grey", pad=0.02)
     return panels
 
 

@@ -19,13 +19,15 @@ from pyroav.tasks.tracking import Track
 
 RANGE_DB = 70
 _MOST_COLUMNS = 4000
+_MOST_STATE_ROWS = 32  # thinner rows would be under a pixel high
 _LENGTH_SLACK = 0.2  # seconds that a codec may add
 
 
 def spectrograms(enhanced: Enhanced, clean: Source | Sound | None = None, axes: ManyAxes | None = None) -> np.ndarray:
     """The state posterior over the noisy, enhanced and clean spectrograms, which share a colour scale.
 
-    It takes three axes, or four with `clean`. The states run from the quietest on this recording to the loudest.
+    It takes three axes, or four with `clean`. The states run from the quietest on this recording to the loudest,
+    and share rows if there are more than 32.
     """
     if not isinstance(enhanced, Enhanced):
         raise InputError(f"spectrograms are drawn from what enhance() returns, not {type(enhanced).__name__}")
@@ -105,10 +107,9 @@ def _state_posterior(
 ) -> AxesImage:
     belief = array(posterior.probs["state"])
     loudness = belief.T @ speech_power / np.maximum(belief.sum(0), 1e-30)
-    extent = (*seconds, -0.5, belief.shape[1] - 0.5)
-    image = ax.imshow(
-        _columns(belief[:, loudness.argsort()]), cmap="Greys", vmin=0, origin="lower", aspect="auto", extent=extent
-    )
+    groups = np.array_split(loudness.argsort(), min(belief.shape[1], _MOST_STATE_ROWS))
+    rows = _columns(np.stack([belief[:, group].sum(1) for group in groups], axis=1))
+    image = ax.imshow(rows, cmap="Greys", vmin=0, origin="lower", aspect="auto", extent=(*seconds, 0, 1))
     ax.set(ylabel="State")
-    ax.set_yticks([0, belief.shape[1] - 1], ["quiet", "loud"])
+    ax.set_yticks([0, 1], ["quiet", "loud"])
     return image

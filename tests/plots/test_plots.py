@@ -76,6 +76,13 @@ def test_spectrograms_share_one_scale(fitted, noisy, clean):
         plots.spectrograms(enhanced, clean.excerpt(0, 1))
 
 
+def test_many_states_share_rows_that_can_be_seen(clean, noisy):
+    model = pav.fit(pav.Coupled(pav.Independent(70), audio=pav.Speech()), clean, passes=1).model
+    rows = plots.spectrograms(pav.enhance(model, noisy))[0].images[0].get_array()
+    assert rows.shape == (32, noisy.frames)
+    np.testing.assert_allclose(rows.sum(0), 1, atol=1e-4)
+
+
 def test_states_pair_each_spectrum_with_its_own_lips(fitted):
     model = fitted.model
     for spectrum, lips in plots.states(model, Figure().subplots(5, 2)):
