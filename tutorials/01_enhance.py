@@ -8,7 +8,8 @@
 #
 # Every tutorial starts with one setting. `SOURCE = None` uses a cartoon talker, whose results are synthetic and say
 # little about real speech. Set it to a video of yourself talking to the camera in a quiet room (45 s, with ordinary
-# pauses), or to one talker's folder of the GRID corpus.
+# pauses; see [a good enrolment](../docs/enrolment.md)), or to one talker's folder of the GRID corpus. The rival stays
+# synthetic unless you name one.
 
 # %%
 import tempfile
@@ -51,7 +52,7 @@ for name, sound in {"Noisy": noisy.sound, "Enhanced": enhanced.sound, "Removed":
 frames = np.linspace(25, 200, 8).astype(int)
 figure, axes = plt.subplots(1, len(frames), figsize=(10, 1.4), layout="constrained")
 for ax, frame in zip(axes, frames, strict=True):
-    ax.imshow(noisy.lips[frame], cmap="gray")
+    ax.imshow(noisy.lips[frame], cmap="gray", vmin=noisy.lips[frames].min(), vmax=noisy.lips[frames].max())
     ax.set(title=f"{noisy.times[frame]:.1f} s", xticks=[], yticks=[])
 plt.show()
 print("spectrum", list(noisy.spectrum.shape), "and lips", list(noisy.lips.shape))

@@ -51,9 +51,9 @@ power = enrolment.spectrum.cdouble().abs() ** 2  # [frames, bins]
 # **The E-step** asks which state made each frame. Variances add, so $w_k \mid s \sim \mathcal{CN}(0, V_{sk})$ with
 # $V_{sk} = a_{sk} + n_k$, and Bayes' rule gives
 #
-# $$q(s) \propto \pi_s \prod_k \frac{1}{\pi V_{sk}} \exp\left(-\frac{|w_k|^2}{V_{sk}}\right).$$
+# $$q(s) \propto \pi_s \prod_k \frac{1}{V_{sk}} \exp\left(-\frac{|w_k|^2}{V_{sk}}\right).$$
 #
-# (The $\pi$ with no subscript is 3.14.) In logarithms, that is one matrix product for all frames and states.
+# In logarithms, that is one matrix product for all frames and states.
 
 
 # %%
@@ -105,8 +105,8 @@ plt.show()
 # %% [markdown]
 # ## What it learned
 #
-# Look for states with a comb of harmonics (vowels at one pitch), with hiss at the top (fricatives), and with almost
-# nothing (pauses).
+# Look for states with strong low frequencies and a few broad peaks (vowels), with hiss at the top (fricatives), and
+# with almost nothing (pauses).
 
 # %%
 pav.plots.states(model)
@@ -183,7 +183,7 @@ display(Audio(enhanced.sound.samples[0, : 3 * rate], rate=rate))
 #
 # 1. Run this with 2, 8 and 64 states, and print `model.infer(clean).bound`. When does the likelihood of new speech stop
 #    rising? Does the SI-SDR stop at the same place?
-# 2. Delete `+ wiener * noise` from the M-step. Which assertion notices? When would that term matter most?
+# 2. Delete `+ wiener * noise` from the M-step. Does an assertion notice? When would that term matter most?
 # 3. Learn the hiss instead of being told it. Show that the M-step is
 #    $n_k = \frac{1}{T} \sum_t \sum_s q_t(s) \left((1 - G_{sk})^2 |w_{tk}|^2 + G_{sk} n_k\right)$, and run it on `hissy`
 #    with the speech held fixed.

@@ -72,7 +72,7 @@ plt.show()
 # For now we borrow $q(l)$ and $q(s)$ from the library, and take $y'$ to be the windows' average under $q(l)$.
 
 # %%
-torch.set_grad_enabled(False)
+model.requires_grad_(False)
 images = test.lips[test.lips_visible].double()
 posterior = model.infer({"video": images})
 
@@ -90,7 +90,8 @@ template = (seen + p * d * (drawn - seen)).view(-1, rows, columns)
 
 torch.testing.assert_close(template, posterior.estimate("video"))
 
-shown = factors[:, 0].argsort()[np.linspace(10, len(images) - 11, 8).astype(int)]
+steps = torch.linspace(factors[:, 0].quantile(0.01), factors[:, 0].quantile(0.99), 8)
+shown = (factors[:, :1] - steps).abs().argmin(0)
 figure, axes = plt.subplots(2, len(shown), figsize=(10, 2.1), layout="constrained")
 for row, (name, pictures) in zip(axes, {"Seen": seen, "Drawn": drawn}.items(), strict=True):
     row[0].set(ylabel=name)

@@ -54,9 +54,9 @@ plt.show()
 # two tables of evidence we can rebuild the result, for any weights.
 
 # %%
-torch.set_grad_enabled(False)
 enhanced = pav.enhance(model, noisy)
-posterior, audio = enhanced.posterior, enhanced.posterior.model.audio
+posterior, adapted = enhanced.posterior, enhanced.posterior.model.requires_grad_(False)
+audio = adapted.audio
 
 heard = posterior.evidence("audio", "state")  # [frames, states]
 seen = posterior.evidence("video", "state") * enhanced.recording.lips_visible[:, None]  # no face, no evidence
@@ -65,7 +65,7 @@ wiener = audio.gain**2 * audio.variance / (audio.gain**2 * audio.variance + audi
 
 
 def belief(audio_weight, video_weight):
-    return (model.state.probs.log() + audio_weight * heard + video_weight * seen).softmax(1)
+    return (adapted.state.probs.log() + audio_weight * heard + video_weight * seen).softmax(1)
 
 
 defaults = model.audio.listening_weight, model.video.listening_weight
@@ -88,7 +88,7 @@ plt.show()
 # %% [markdown]
 # The audio model counts its hundreds of bins as independent witnesses, but neighbouring bins rise and fall together.
 # It also takes the rival for steady noise. So it is very sure, and often wrong. The video's pixels speak only through a
-# few factors, which keeps it modest. A weight below 1 is the usual repair for such double counting. Let us sweep it.
+# few factors, which keeps it more modest. A weight below 1 is the usual repair for double counting. Let us sweep it.
 
 
 # %%
@@ -109,8 +109,9 @@ ax.legend()
 plt.show()
 
 # %% [markdown]
-# At the right edge, plain Bayes does about as well as no lips at all. The axis is logarithmic: a search in steps of 0.1
-# would never see what happens on its left. Listen for the rival in the talker's pauses.
+# At the right edge the curves meet: under plain Bayes, the lips have almost no say. The axis is logarithmic, and a
+# search in steps of 0.1 would never see what happens on its left. (Even the curve for $\lambda_v = 0$ owes the lips
+# something, since they found the pauses from which $n$ was estimated.) Listen for the rival in the talker's pauses.
 
 # %%
 print("Noisy")
@@ -123,22 +124,21 @@ for name, weights in {"Equal weights": (1, 1), "Lips alone": (0, 1), "Default we
 # %% [markdown]
 # ## The paper's experiments
 #
-# One mixture is an anecdote. `evaluate` repeats the paper's comparison over noise levels, clips and stretches of the
+# One mixture is an anecdote. `evaluate` repeats the paper's comparison over noise levels and stretches of the
 # rival, and gives the model a sample of the rival alone, as the paper did. Its conditions differ in what decides the
 # state: the lips (`video`), the noisy sound (`audio`), both at full weight (`av`), or the clean sound, which is
 # cheating. `best-weight` cheats a little too, since it is chosen on the test. [Evaluation](../docs/evaluate.md) defines
 # them all.
 
 # %%
-third = clean.duration / 3
-clips = [clean.excerpt(number * third, (number + 1) * third) for number in range(3)]
-result = pav.evaluate(clips, material.rival, model, snrs=[-10, 0, 10], seeds=2)
+result = pav.evaluate(clean, material.rival, model, snrs=[-10, 0, 10], seeds=4)
 pav.plots.evaluation(result)
 plt.show()
 
 # %% [markdown]
 # The paper found that the lips help most when the rival is loudest, and that they detect speech about as well alone as
-# with the sound. Do you find the same? With so few clips, mind the intervals.
+# with the sound. Do you find the same? And where do the two streams together beat each one alone? The intervals
+# describe this one clip, not the talker.
 #
 # Its last experiment moved the lips about at random, and lost under 1 dB. We compare with a model whose sprite cannot
 # move.

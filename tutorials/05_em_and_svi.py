@@ -87,7 +87,7 @@ print("The bound after each pass:", *(f"{bound:.1f}" for bound in bounds))
 # on minibatches.
 
 # %%
-comparison = pav.compare(model, enrolment, engines=["em", "stepwise", "svi"], passes=30)
+comparison = pav.compare(model, enrolment, engines=["em", "stepwise", "svi"])
 print(comparison)
 
 figure, axes = plt.subplots(1, 2, figsize=(10, 3.5), sharey=True, layout="constrained")
@@ -97,12 +97,13 @@ plt.show()
 
 # %% [markdown]
 # EM's curve never falls, and each of its passes is cheap. That does not make its optimum the best: the noise of
-# minibatches can shake a fit out of a poor one. Does the difference reach the ear?
+# minibatches can shake a fit out of a poor one. Does the difference reach the ear? Both fits get the rival as a noise
+# sample.
 
 # %%
 noisy = material.noisy(clean, snr_db=0)
 for engine in ("em", "svi"):
-    sound = pav.enhance(comparison.fits[engine].model, noisy).sound
+    sound = pav.enhance(comparison.fits[engine].model, noisy, noise=material.rival).sound
     print(f"Fitted by {engine}: SI-SDR {pav.datasets.si_sdr(sound.samples[0], clean.waveform):.1f} dB")
     display(Audio(sound.samples[0, : 4 * sound.rate], rate=sound.rate))
 
@@ -119,9 +120,9 @@ replica = exported.posterior_predictive["audio"].isel(chain=0, draw=0)
 
 figure, ax = plt.subplots(figsize=(10, 3), layout="constrained")
 for name, spectra in {"Observed": observed, "Drawn from the model": replica}.items():
-    level = 10 * np.log10((spectra**2).sum("part").mean("audio_bins"))
+    level = 10 * np.log10((spectra**2).sum("part") + 1e-12).mean("audio_bins")
     ax.plot(np.arange(250) / enrolment.front_end.frame_rate, level[:250], label=name)
-ax.set(xlabel="Time in the training frames (s)", ylabel="Power (dB)", xmargin=0)
+ax.set(xlabel="Time in the training frames (s)", ylabel="Mean level of the bins (dB)", xmargin=0)
 figure.legend(loc="outside upper right", ncols=2, frameon=False)
 plt.show()
 

@@ -45,7 +45,8 @@ moves = velocity(enrolment)
 standard = (moves / moves.square().nanmean(0).sqrt())[~moves.isnan()]
 
 figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3), width_ratios=(2, 1), layout="constrained")
-left.imshow(moves[:200].T, cmap="RdBu_r", norm=CenteredNorm(), aspect="auto", extent=(0, 4, 6, 0))
+left.pcolormesh(enrolment.times[:200], range(STRIPS), moves[:200].T, cmap="RdBu_r", norm=CenteredNorm())
+left.invert_yaxis()
 left.set(title="Brightening (red) and darkening (blue)", xlabel="Time (s)", ylabel="Strip, from the top")
 grid = torch.linspace(-6, 6, 61)
 right.hist(standard, grid, density=True, log=True)
@@ -112,6 +113,7 @@ def build(stream=Velocity):
 # gradients only for the new stream.
 
 # %%
+pav.fit(build(), enrolment, "svi", passes=1)  # the first gradient step loads modules, which would spoil the timing
 fits = {method: pav.fit(build(), enrolment, method, passes=30) for method in ("svi", "hybrid")}
 print(fits["hybrid"])
 
@@ -205,8 +207,8 @@ fits["em"] = pav.fit(build(FastVelocity), enrolment, "em", passes=30, tolerance=
 assert math.isclose(fits["em"].history[0].bound, fits["svi"].history[0].bound, rel_tol=1e-4)
 
 for method, fit in fits.items():
-    ratio = fit.seconds / fits["em"].seconds
-    print(f"{method:7} {fit.bound:8.1f} nats per frame in {fit.seconds:5.2f} s, {ratio:4.0f} times as long as EM")
+    print(f"{method:7} {fit.bound:8.1f} nats per frame in {fit.seconds:5.2f} s")
+print(f"The closed form is {fits['svi'].seconds / fits['em'].seconds:.0f} times as fast as SVI.")
 pav.plots.bound(fits, against="seconds").set(xscale="log")
 plt.show()
 

@@ -4,7 +4,9 @@
 # **The paper's model assumes that frames are independent, that noise is steady, and that we have clean speech to learn
 # from. What is each assumption costing us?**
 #
-# Hershey et al. (2004) end by proposing to drop all three. We drop them one at a time.
+# Hershey et al. (2004) end by proposing to drop all three. We drop them one at a time. Every model hears the same long
+# mixture, so that it has enough of the rival to learn from, and is scored on the last third, which no model has heard
+# clean.
 
 # %%
 import matplotlib.pyplot as plt
@@ -17,17 +19,16 @@ SOURCE = None  # the synthetic talker; or "me.mp4", or "grid/s1"
 
 material = pav.datasets.load_material(SOURCE)
 enrolment, clean = material.enrolment, material.test
-mixture = material.noisy(material.whole, snr_db=0)
-noisy = mixture.excerpt(start=enrolment.duration)  # the part that goes with `clean`
+noisy = material.noisy(material.whole, snr_db=0)
 print(material)
 
-scores, sounds = {}, {}
+scores, sounds = {}, {"Noisy": noisy.waveform[-len(clean.waveform) :]}
 
 
 def score(name, sound):
     """Record the SI-SDR gained on the test, which is the end of `sound`."""
     sounds[name] = sound.samples[0, -len(clean.waveform) :]
-    after, before = (pav.datasets.si_sdr(samples, clean.waveform) for samples in (sounds[name], noisy.waveform))
+    after, before = (pav.datasets.si_sdr(sounds[key], clean.waveform) for key in (name, "Noisy"))
     scores[name] = after - before
     print(f"{name}: {scores[name]:+.1f} dB")
 
@@ -77,9 +78,9 @@ panels = {"Each frame by itself": log_e.softmax(1), "With the chain": smoothed}
 panels["With the chain, given the clean sound"] = markov.infer(clean).probs["state"]
 figure, axes = plt.subplots(3, figsize=(10, 5), sharex=True, layout="constrained")
 for ax, (title, probs) in zip(axes, panels.items(), strict=True):
-    ax.imshow(probs[:250, by_loudness].T, cmap="Greys", origin="lower", aspect="auto", extent=(0, 5, 0, 1), vmax=1)
+    ax.imshow(probs[-250:, by_loudness].T, cmap="Greys", origin="lower", aspect="auto", extent=(0, 5, 0, 1), vmax=1)
     ax.set(title=title, ylabel="State", yticks=[0, 1], yticklabels=["quiet", "loud"])
-axes[-1].set(xlabel="Time (s)")
+axes[-1].set(xlabel="The last five seconds")
 plt.show()
 
 # %% [markdown]
@@ -100,6 +101,7 @@ plt.show()
 # %%
 both = pav.Coupled(pav.Markov(32), audio=pav.SpeechInNoise(pav.Independent(16)), video=pav.Lips(factors=8))
 pav.fit(both, enrolment, passes=10)
+one_gaussian = enhanced.posterior.model.audio.noise_variance.detach()  # the last model's noise, to compare
 enhanced = pav.enhance(both, noisy)
 score("+ mixture noise", enhanced.sound)
 
@@ -120,7 +122,6 @@ audible = noisy.spectrum[:50] != 0
 torch.testing.assert_close(gain[audible], enhanced.gain[:50][audible], atol=1e-3, rtol=0)
 
 kilohertz = torch.linspace(0, clean.sound.rate / 2000, audio.bins)
-one_gaussian = pav.enhance(markov, noisy).posterior.model.audio.noise_variance.detach()
 figure, ax = plt.subplots(figsize=(10, 3.4), layout="constrained")
 for state in (audio.noise_state.probs * audio.noise_variance.sum(1)).topk(3).indices:
     ax.plot(kilohertz, 10 * audio.noise_variance[state].log10(), linewidth=1, label=f"Noise state {state}")
@@ -146,29 +147,29 @@ plt.show()
 
 # %%
 watcher = pav.Coupled(pav.Markov(12), video=pav.Lips(factors=8))
-lip_belief = pav.fit(watcher, mixture, passes=10).posterior.probs["state"]
+lip_belief = pav.fit(watcher, noisy, passes=10).posterior.probs["state"] + 1e-6  # so that no state is empty
 
-power, counts = mixture.spectrum.abs() ** 2, lip_belief.sum(0)
+power, counts = noisy.spectrum.abs() ** 2, lip_belief.sum(0)
 total = lip_belief.T @ power / counts[:, None]
-pauses = lip_belief @ total.log().mean(1)  # the level that the lips predict for each frame
-noise = power[pauses <= pauses.quantile(0.25)].mean(0)
+predicted = lip_belief @ total.log().mean(1)  # each frame's level, by the lips
+noise = power[predicted <= predicted.quantile(0.25)].mean(0)
 speech = (total - noise).clamp_min(0)
 
 # V is just the audio stream's M-step, with the lips' belief in place of its own.
 listener = pav.Coupled(pav.Independent(12), audio=pav.Speech()).audio
 listener.noise_variance = 1e-20
 with torch.no_grad():
-    listener.update(listener.statistics(listener.summarise(mixture.spectrum), lip_belief))
+    listener.update(listener.statistics(listener.summarise(noisy.spectrum), lip_belief))
 torch.testing.assert_close(total, listener.variance, rtol=1e-3, atol=0)
 
-score("No enrolment, by hand", mixture.filtered(lip_belief @ (speech / total)))
+score("No enrolment, by hand", noisy.filtered(lip_belief @ (speech / total)))
 
 # %% [markdown]
 # That is the idea in its barest form. [The default enhancer](../docs/enhancer.md) starts from a guess of this kind when
 # it is given no model. It then adds dynamics and mixture noise, and trains a small network on the recording itself.
 
 # %%
-score("No enrolment, the default enhancer", pav.enhance(None, mixture, recipe=pav.Recipe.fast()).sound)
+score("No enrolment, the default enhancer", pav.enhance(None, noisy, recipe=pav.Recipe.fast()).sound)
 
 figure, ax = plt.subplots(figsize=(8, 2.8), layout="constrained")
 ax.bar_label(ax.barh(list(scores), scores.values(), color=["C0"] * 3 + ["C1"] * 2), fmt="%+.1f", padding=3)
@@ -177,13 +178,14 @@ ax.invert_yaxis()
 plt.show()
 
 rate = clean.sound.rate
-for name, samples in {"Noisy": noisy.waveform, **sounds}.items():
+for name, samples in sounds.items():
     print(name)
     display(Audio(samples[: 3 * rate], rate=rate))
 
 # %% [markdown]
-# All five are scored on the same stretch. The last two never heard the talker alone, but they did learn from the whole
-# noisy recording, which is three times as long.
+# The first three have a small advantage: most of the mixture is speech that they enrolled on, which makes the rival
+# easier to learn. The last two never heard the talker alone. [Benchmarks](../docs/benchmarks.md) measures what each
+# part adds, with real rivals and separate takes.
 #
 # ## Try it
 #

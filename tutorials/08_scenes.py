@@ -152,7 +152,7 @@ plt.show()
 # ## 3. Who? Two faces and one voice
 #
 # For a hard case, we put the talker beside themselves: the first half of the video on the left, and the second half on
-# the right. Both mouths move all the time, and the sound cuts between them. The hidden variable is the face $f_t$ that
+# the right. Both faces keep talking, and the sound cuts between them. The hidden variable is the face $f_t$ that
 # has the floor. It is a Markov chain, and each face has its own map from lips to sound:
 #
 # $$a_t \mid f_t \sim \mathcal N(W_{f_t}\, x_{f_t, t}, I).$$
@@ -191,4 +191,4 @@ plt.show()
 # 1. Put the rival in the talker's path, with `RIVAL_DELAY = 0`. When does the second microphone stop helping?
 # 2. Measure the offset of `late.excerpt(0, 5)`, and of `material.noisy(late, snr_db=-6)`. Does the confidence fall
 #    before the answer goes wrong?
-# 3. Shorten the turns to 1 s. Why does the chain's prior now hurt?
+# 3. Shorten the turns to 1 s. Does it keep up? What does the chain's prior expect?

@@ -7,9 +7,9 @@
 # averaged that with the one that was heard. We repeat their experiment, and then replace their hand-tuned weight with
 # inference.
 #
-# This needs labelled vowels, and minutes of them if possible. A GRID folder has word boundaries. For your own video
-# `me.mp4`, label each vowel in Audacity with its ARPAbet name (`iy`, `ae`, `uw` and so on), and export the labels as
-# `me.words.txt`.
+# This needs labelled vowels, and minutes of them: from half a minute of a real talker, the network learns almost
+# nothing. A GRID folder has word boundaries. For your own video `me.mp4`, label each vowel in Audacity with its ARPAbet
+# name (`iy`, `ae`, `uw` and so on), and export the labels as `me.words.txt`.
 
 # %%
 import matplotlib.pyplot as plt
@@ -22,10 +22,10 @@ import pyroav as pav
 
 SOURCE = None  # the synthetic talker; or "me.mp4", or "grid/s1"
 
-material = pav.datasets.load_material(SOURCE, seconds=135)
+material = pav.datasets.load_material(SOURCE, seconds=270)
 if not material.words:
     print(f"{SOURCE} has no labels, so this tutorial uses the synthetic talker instead.")
-    material = pav.datasets.load_material(seconds=135)
+    material = pav.datasets.load_material(seconds=270)
 print(material)
 
 tokens = pav.envelopes.find_tokens(material.whole, material.words)  # one frame from the middle of each vowel
@@ -65,7 +65,7 @@ plt.show()
 # %% [markdown]
 # ## From a picture to an envelope
 #
-# The paper's network takes 500 pixels through five hidden units to the 32 points. It soon learns its examples by heart,
+# The paper's network takes 500 pixels through five hidden units to the 32 points. It can learn its examples by heart,
 # so we keep the epoch that does best on the other half of the training tokens.
 
 # %%
@@ -84,7 +84,7 @@ for (top, bottom), vowel in zip(axes.T, shown, strict=True):
     top.set(title=vowel, xticks=[], yticks=[])
     bottom.plot(hertz / 1000, test.envelopes[chosen].mean(0), "k", label="Heard")
     bottom.plot(hertz / 1000, seen[chosen].mean(0), "C1--", label="From the lips")
-    bottom.set(xlabel="kHz")
+    bottom.set(xlabel="Frequency (kHz)")
 axes[1, 0].set(ylabel="Mean envelope")
 figure.legend(*bottom.get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
 plt.show()
