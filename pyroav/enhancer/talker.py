@@ -193,13 +193,8 @@ class Talker(Coupled):
         inputs = nn.functional.pad(factors, (0, 1), value=1.0)
         moments = inputs.T @ inputs + 1e-3 * torch.eye(lips.factors + 1).to(inputs)
         basis = torch.linalg.solve(moments, inputs.T @ windows)
-        residual = (windows - inputs @ basis).square().mean(0)
-        lips.loadings, lips.mean, lips.pixel_variance = basis[:-1].T, basis[-1], residual.min() / 4
-        lips.template_variance = residual - lips.pixel_variance
-        counts = states.sum(0)[:, None] + 1  # as if each state also had one frame from the whole cloud
-        means = states.T @ factors / counts
-        lips.factor_mean = means
-        lips.factor_variance = (states.T @ factors.square() + factors.square().mean(0)) / counts - means.square()
+        lips.loadings, lips.mean = basis[:-1].T, basis[-1]
+        lips.initialise_from_factors(windows, factors, states)
 
 
 def _variations(speech: Spectrum, projected: Float[Tensor, "frames dimensions"]) -> Iterator[dict[str, Tensor]]:

@@ -12,6 +12,8 @@ from pyroav import paging
 from pyroav.errors import InputError
 from pyroav.parts.shelf import Shelf
 
+Clip = Mapping[str, Tensor]
+
 
 @dataclass(frozen=True)
 class Frames:
@@ -24,17 +26,15 @@ class Frames:
     scale: float = 1.0  # how many of the data set's frames each of a minibatch's stands for
 
     @classmethod
-    def join(cls, clips: Iterable[Mapping[str, Tensor]]) -> "Frames":
+    def join(cls, clips: Iterable[Clip]) -> "Frames":
         """Join clips that map stream names to tensors. A frame that holds NaN is missing from that stream.
 
         Long results are paged, and clips that come from an iterator are never all in memory.
         """
-        shelf = Shelf()
-        kept = [{name: shelf.keep_tensor(value) for name, value in clip.items()} for clip in clips]
-        lengths = tuple(_length(clip, number) for number, clip in enumerate(kept, 1))
+        kept, lengths = _collect(clips)
         values, present = {}, {}
         for name in dict.fromkeys(name for clip in kept for name in clip):
-            joined, seen = _join_stream(name, kept, lengths)
+            joined, seen = _join_stream(name, kept)
             if seen.any():
                 values[name], present[name] = joined, seen
         if not values:
@@ -83,9 +83,34 @@ def _take(series: Tensor, rows: Int[Tensor, " chosen"]) -> Tensor:
     return torch.cat([series[rows[piece]] for piece in paging.pieces(len(rows))])
 
 
-def _join_stream(
-    name: str, clips: Sequence[Mapping[str, Tensor]], lengths: Sequence[int]
-) -> tuple[Shaped[Tensor, "frames ..."], Bool[Tensor, " frames"]]:
+def _collect(clips: Iterable[Clip]) -> tuple[list[Clip], tuple[int, ...]]:
+    """The clips' frames in order, shelved if they are many, and each clip's length.
+
+    Small clips are shelved in bundles. Keeping a tensor for each would pin the freed memory around it.
+    """
+    shelf, kept, lengths = Shelf(), list[Clip](), list[int]()
+    waiting, size = list[Clip](), 0
+    for clip in clips:
+        lengths.append(_length(clip, len(lengths) + 1))
+        own = sum(value.nbytes for value in clip.values())
+        if waiting and (size + own > paging.LARGEST_IN_MEMORY or _layout(clip) != _layout(waiting[0])):
+            kept.append({name: shelf.keep_tensor(_end_to_end(name, waiting)) for name in waiting[0]})
+            waiting, size = [], 0
+        waiting.append(clip)
+        size += own
+    return kept + waiting, tuple(lengths)
+
+
+def _end_to_end(name: str, clips: Sequence[Clip]) -> Tensor:
+    return torch.cat([clip[name] for clip in clips]) if len(clips) > 1 else clips[0][name]
+
+
+def _layout(clip: Clip) -> dict[str, torch.Size]:
+    return {name: value.shape[1:] for name, value in clip.items()}
+
+
+def _join_stream(name: str, clips: Sequence[Clip]) -> tuple[Shaped[Tensor, "frames ..."], Bool[Tensor, " frames"]]:
+    lengths = [len(next(iter(clip.values()))) for clip in clips]
     example, frames = next(clip[name] for clip in clips if name in clip), sum(lengths)
     if any(name in clip and clip[name].shape[1:] != example.shape[1:] for clip in clips):
         raise InputError(f"the clips' {name} frames differ in shape")
@@ -107,7 +132,7 @@ def _join_stream(
     return joined, seen
 
 
-def _length(clip: Mapping[str, Tensor], number: int) -> int:
+def _length(clip: Clip, number: int) -> int:
     counts = {name: len(value) if value.dim() else 0 for name, value in clip.items()}
     if len(set(counts.values())) > 1:
         raise InputError(f"the streams of clip {number} differ in their numbers of frames: {counts}")
