@@ -21,7 +21,7 @@ tutorials: .venv/installed
 	$(MAKE) --jobs 2 --no-print-directory --silent $(NOTEBOOKS)
 
 build/tutorials/%.ipynb: tutorials/%.py tutorials/run.py $(shell find pyroav -name '*.py') .venv/installed
-	$(BIN)/python tutorials/run.py $(firstword $(subst _, ,$*)) --out $(@D)
+	$(BIN)/python tutorials/run.py $< --out $(@D)
 
 site: tutorials
 	rm -rf build/sources build/site
