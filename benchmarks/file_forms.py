@@ -127,6 +127,7 @@ FORMS = {
     "face-leaves": Form(look=away(lambda time: time > 22), scored=(0, 0.7)),
     "silent-start": Form(channels=muted(0, 0.3), scored=(0.32, 1)),
     "silent-middle": Form(channels=muted(0.6, 0.9), scored=(0, 0.58)),
+    "silent-half": Form(channels=muted(0.55, 1), look=away(lambda time: time > 17.5), scored=(0, 0.53)),
     "cut-tail": Form(damage=cut, scored=(0, 0.8)),
     "cut-mp4": Mp4(container_options={"movflags": "faststart"}, damage=cut, scored=(0, 0.8)),
     "garbled-tail": Mp4(name="take.ts", damage=overwritten, scored=(0, 0.8)),

@@ -145,14 +145,14 @@ class Reader:
 
     def _ended_early(self, reached: int) -> bool:
         """Whether the header or the file's size promises more than came, up to byte `reached`."""
-        container = self.container
+        container, size = self.container, self.container.size or reached
         stated = (container.duration or 0) / av.time_base - self.origin
         if is_format(container, FORMATS_WITH_DURATION) and self.position < stated - TRUNCATION_SECONDS:
             return True
         if is_format(container, FORMATS_WITH_SIZE):
-            had, promised = container.size, _declared_size(container)
+            had, promised = size, _declared_size(container)
         elif is_format(container, FORMATS_WITHOUT_TRAILER):
-            had, promised = reached + LONGEST_PAGE, container.size
+            had, promised = reached + LONGEST_PAGE, size
         else:
             return False
         return (promised / had - 1) * self.position > TRUNCATION_SECONDS

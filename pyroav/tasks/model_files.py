@@ -61,7 +61,8 @@ def _sizes(description: Any) -> list[float]:
     """The settings of a part, and of the parts within it, that are counts."""
     if not isinstance(description, dict) or "custom" in description:
         return []
-    declared, sizes = inspect.signature(_built_in()[description["part"]]).parameters, []
+    declared = inspect.signature(_built_in()[description["part"]]).parameters
+    sizes: list[float] = []
     for name, value in description["settings"].items():
         is_count = declared[name].annotation in (int, tuple[int, int])
         sizes += map(abs, value if isinstance(value, list) else [value]) if is_count else _sizes(value)
