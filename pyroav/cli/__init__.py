@@ -1,5 +1,6 @@
 """The command line. Commands import what they need as they run, so that `--help` does not wait for torch."""
 
+import gc
 import logging
 import os
 import signal
@@ -63,6 +64,7 @@ def run(arguments: list[str]) -> int:
 def main() -> None:
     # Idle OpenMP threads spin for milliseconds by default, which stalls torch when another program has a core.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    gc.set_threshold(200_000)  # importing torch makes that many objects, and no garbage
     logging.basicConfig(format="pyroav: %(message)s")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwind, so no temporary file is left
     sys.exit(run(sys.argv[1:]))

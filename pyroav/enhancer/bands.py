@@ -54,8 +54,9 @@ def mel() -> Triangles:
 
 def pooled(by_bin: Float[Tensor, "*frames bins"]) -> Bands:
     """`by_bin @ fine().pool`, without multiplying out the bands that are single bins."""
-    wide = RUMBLE_BINS + SINGLE_BINS
-    return torch.cat([by_bin[..., RUMBLE_BINS:wide], by_bin[..., wide:] @ fine().pool[wide:, SINGLE_BINS:]], -1)
+    single = SINGLE_BINS - 1  # the last of them also has a share of the next bin
+    wide = RUMBLE_BINS + single
+    return torch.cat([by_bin[..., RUMBLE_BINS:wide], by_bin[..., wide:] @ fine().pool[wide:, single:].to(by_bin)], -1)
 
 
 def band_power(spectrum: Spectrum) -> Bands:
@@ -63,7 +64,7 @@ def band_power(spectrum: Spectrum) -> Bands:
 
 
 def mel_power(spectrum: Spectrum) -> Float[Tensor, "frames mels"]:
-    return piecewise(lambda piece: power(piece) @ mel().pool, spectrum)
+    return piecewise(lambda piece: power(piece) @ mel().pool.to(piece.real), spectrum)
 
 
 def at_unit_power(spectrum: Spectrum) -> Spectrum:

@@ -28,7 +28,7 @@ def guess_speaking(lessons: LipLessons, scene: Scene) -> tuple[Float[Tensor, " f
 def _factorise(magnitude: Bands) -> tuple[Float[Tensor, "frames parts"], Float[Tensor, "parts bands"]]:
     """Non-negative matrix factorisation under the Kullback-Leibler divergence, started from loud frames."""
     shapes = magnitude[torch.multinomial(magnitude.sum(1), _PARTS, replacement=True)] + 0.05
-    amounts = torch.ones(len(magnitude), _PARTS)
+    amounts = magnitude.new_ones(len(magnitude), _PARTS)
     for _ in range(_STEPS):
         shapes = shapes / shapes.sum(1, keepdim=True)
         amounts = amounts * ((magnitude / (amounts @ shapes)) @ shapes.T)
@@ -42,7 +42,7 @@ def credit_parts(bands: Bands, cue: Float[Tensor, " frames"]) -> Bands:
     def elsewhere(series: Tensor) -> Tensor:
         return series.sum(0) - _NEARBY_FRAMES * moving(series, _NEARBY_FRAMES)
 
-    gains = []
+    gains, cue = [], cue.to(bands)
     for _ in range(_FACTORISATIONS):
         amounts, shapes = _factorise((bands * fine().width).sqrt() + 1e-4)
         credit = elsewhere(amounts * cue[:, None]) / (elsewhere(amounts) + 0.1 * amounts.sum(0))

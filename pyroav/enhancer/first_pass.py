@@ -144,7 +144,9 @@ def _enrolled(talker: Talker, scene: Scene, sample: Spectrum | None, request: Re
     # What rises and falls with the lips is this talker's. A model that removes much of it has the wrong voice.
     with_lips = (loudness(readings, 3) * scene.visible)[:, None] * band_power(scene.spectrum).sqrt() * fine().width
     erased = (first.gain * with_lips).sum() < _LEAST_KEPT * with_lips.sum()
-    return None if erased and _can_learn_lips(scene) and first.reader.familiarity(scene) < _FAMILIAR else first
+    if erased and _can_learn_lips(scene) and first.reader.familiarity(scene.lips[scene.visible]) < _FAMILIAR:
+        return None
+    return first
 
 
 def _can_learn_lips(scene: Scene) -> bool:

@@ -1,16 +1,20 @@
 """Reading the sound's envelope from the lips, and telling whether lips and sound belong together."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from pyroav.distributions.numerics import product
 from pyroav.enhancer.bands import MELS, envelope
-from pyroav.enhancer.scene import SHAPE_FEATURES, LipFeatures, Scene
+from pyroav.enhancer.scene import SHAPE_FEATURES, LipFeatures, Scene, lip_features
 from pyroav.enhancer.series import context_window, moving, standard
+from pyroav.media import Mouths
 from pyroav.paging import pieces, piecewise
 
 Readings = Float[Tensor, "frames targets"]
@@ -20,6 +24,8 @@ _FADE_FRAMES = 16
 _MOST_ANCHORS = 3000
 _HELD_OUT_FRAMES, _GUARD_FRAMES = 100, 10
 _BLOCK_FRAMES = 2000
+_FEWEST_PICTURES, _COMPARED_PICTURES = 25, 1500
+_MIRROR_MARGIN = 0.04  # the right way round measures about 0.15 more
 _LESSON_FRAMES = 5000  # a longer scene's kernel is paged
 
 
@@ -37,6 +43,12 @@ def _context(components: Float[Tensor, "frames components"], frames: Tensor) -> 
     return context_window(components, frames, _LAGS, _FADE_FRAMES).to(components)
 
 
+def _distances(rows: Float[Tensor, "frames context"], anchors: Float[Tensor, "anchors context"]) -> Tensor:
+    """`torch.cdist`, with the quicker product."""
+    squares = product(rows, -2 * anchors.T, anchors.square().sum(1)).add_(rows.square().sum(1, keepdim=True))
+    return squares.relu_().sqrt_()
+
+
 class LipReader(NamedTuple):
     """Kernel ridge regression from half a second of lips on each side. It grows with the footage it learns from."""
 
@@ -52,15 +64,23 @@ class LipReader(NamedTuple):
         contexts = (_context(components, block) for block in blocks)
         return torch.cat([self._kernel(context) @ self.weights for context in contexts]) + self.mean
 
-    def familiarity(self, scene: Scene) -> float:
+    def familiarity(self, lips: LipFeatures) -> float:
         """How much of these lips' variance the reader's components hold, against their own: lower for a stranger."""
-        lips = scene.lips[scene.visible]
         shapes = (normalize(basis[:SHAPE_FEATURES, :_COMPONENTS], dim=0) for basis in (self.basis, _basis(lips)))
         known, own = ((lips[:, :SHAPE_FEATURES] @ shape).square().sum() for shape in shapes)
         return float(known / (own + 1e-9))
 
+    def facing(self, mouths: Mouths) -> Mouths:
+        """The mouths, mirrored if they are more familiar so. A phone's front camera may save either."""
+        mirrored = replace(mouths, crops=mouths.crops[:, :, ::-1])
+        if len(seen := np.flatnonzero(mouths.found)[:_COMPARED_PICTURES]) < _FEWEST_PICTURES:
+            return mouths
+        samples = (replace(one[seen], times=np.arange(len(seen)) * mouths.interval) for one in (mouths, mirrored))
+        plain, turned = (self.familiarity(lip_features(sample, sample.times)) for sample in samples)
+        return mirrored if turned > plain + _MIRROR_MARGIN else mouths
+
     def _kernel(self, context: Float[Tensor, "frames context"]) -> Float[Tensor, "frames anchors"]:
-        return torch.cdist(context, self.anchors).div_(-self.width).exp_()
+        return _distances(context, self.anchors).div_(-self.width).exp_()
 
 
 class LipLessons:
@@ -71,7 +91,7 @@ class LipLessons:
         self.chosen = seen[:: max(2, -(-len(seen) // _MOST_ANCHORS))]  # neighbours share a picture
         context = _context(scene.lips @ basis, torch.arange(len(scene)))
         anchors = context[self.chosen]
-        self.kernel = piecewise(lambda rows: torch.cdist(rows, anchors), context, size=_LESSON_FRAMES)
+        self.kernel = piecewise(lambda rows: _distances(rows, anchors), context, size=_LESSON_FRAMES)
         means = [self.kernel[rows].mean() * ((rows.stop - rows.start) / len(scene)) for rows in self._pieces()]
         self.parts = basis, anchors, torch.stack(means).sum() + 1e-9
         for rows in self._pieces():

@@ -33,18 +33,18 @@ class Scene:
     @classmethod
     def of(cls, recording: Recording, watch: bool = True) -> "Scene":
         """At unit power."""
-        scene = cls.as_recorded(recording, watch)
+        scene = cls.as_recorded(recording, recording.mouths if watch else None)
         return replace(scene, spectrum=at_unit_power(scene.spectrum))
 
     @classmethod
-    def as_recorded(cls, recording: Recording, watch: bool = True) -> "Scene":
+    def as_recorded(cls, recording: Recording, mouths: Mouths | None) -> "Scene":
         if recording.front_end != FRONT_END:
             raise InputError(f"{recording.name}: the default enhancer needs the default FrontEnd")
         spectrum = recording.spectrum
         if spectrum is None:
             raise InputError(f"{recording.name}: has no sound")
-        if watch and recording.mouths is not None and recording.lips_visible.any():
-            return cls(spectrum, lip_features(recording.mouths, recording.times), recording.lips_visible)
+        if mouths is not None and (visible := mouths.nearest(recording.times)[1]).any():
+            return cls(spectrum, lip_features(mouths, recording.times), torch.from_numpy(visible))
         unseen = spectrum.real.new_zeros(SHAPE_FEATURES + int(np.prod(MOTION_GRID))).expand(len(spectrum), -1)
         return cls(spectrum, unseen, torch.zeros(len(spectrum), dtype=torch.bool))
 

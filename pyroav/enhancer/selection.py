@@ -28,11 +28,12 @@ def at_most(frames: int, recordings: Sequence[Recording], workers: Workers = ALO
         for number, stretches in enumerate(share)
         for stretch, shows_face in stretches.items()
     ]
-    if workers.count == 1 and sum(len(key[2]) for key, _ in every) <= frames:
+    all_fit = sum(len(key[2]) for key, _ in every) <= frames
+    if all_fit and workers.count == 1:
         return heard
     # Splicing can add a frame at the end.
     seen, unseen = ({key: len(key[2]) + 1 for key, face in every if face == wanted} for wanted in (True, False))
-    chosen = spread(seen, frames) | spread(unseen, frames - sum(seen.values()))
+    chosen = {*seen, *unseen} if all_fit else spread(seen, frames) | spread(unseen, frames - sum(seen.values()))
     kept = []
     for number, (recording, stretches) in enumerate(zip(heard, shares[workers.rank], strict=True)):
         if taken := [stretch for stretch in stretches if (workers.rank, number, stretch) in chosen]:

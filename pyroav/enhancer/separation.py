@@ -9,6 +9,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pyroav.distributions import power
+from pyroav.enhancer import muting
 from pyroav.enhancer.bands import MELS, RUMBLE_BINS, Bands, Spectrum, band_power, fine, mel_power
 from pyroav.enhancer.first_pass import FirstPass, first_pass
 from pyroav.enhancer.practice import Practice
@@ -17,6 +18,7 @@ from pyroav.enhancer.refiner import Cues
 from pyroav.enhancer.scene import Scene
 from pyroav.enhancer.series import moving
 from pyroav.enhancer.talker import Talker, as_cues, spread_stretches
+from pyroav.media import Recording
 from pyroav.paging import piecewise
 
 Gain = Float[Tensor, "frames bins"]
@@ -61,8 +63,17 @@ def _to_bins(found: _Throughout, spectrum: Spectrum, unit: float, strength: floa
 
 
 @torch.no_grad()
-def separate(talker: Talker | None, scene: Scene, sample: Spectrum | None, request: Request) -> Separation:
-    """The gain that leaves the talker, in a scene at any level. It draws from torch's generator."""
+def separate(talker: Talker | None, recording: Recording, sample: Spectrum | None, request: Request) -> Separation:
+    """The gain that leaves the talker. It draws from torch's generator."""
+    live = muting.sounding(recording)
+    mouths = muting.watched_only(recording, live) if request.weights["reading"] else None
+    scene = Scene.as_recorded(recording, talker.memory.reader.facing(mouths) if talker and mouths else mouths)
+    heard = Scene(*(muting.taken(series, live) for series in (scene.spectrum, scene.lips, scene.visible)))
+    gain, cues, first = _separate(talker, heard, sample, request)
+    return Separation(muting.put_back(gain, live), muting.put_back(cues, live), first)
+
+
+def _separate(talker: Talker | None, scene: Scene, sample: Spectrum | None, request: Request) -> Separation:
     recipe, bands = request.recipe, band_power(scene.spectrum)
     level = piecewise(lambda piece: piece.mean(1, keepdim=True), bands)
     unit = 1 / (float(level.mean()) + 1e-24)

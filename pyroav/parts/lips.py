@@ -16,6 +16,7 @@ from pyroav.distributions.numerics import product
 from pyroav.distributions.shifted_image import gaussian_log_density
 from pyroav.distributions.shifts import correlate, offsets, window_sums
 from pyroav.errors import InputError
+from pyroav.paging import piecewise
 from pyroav.parts import sprite
 from pyroav.parts.part import Parameter, Statistics
 from pyroav.parts.stream import Stream
@@ -83,7 +84,10 @@ class Lips(Stream):
     def observe(self, recording: Any) -> Images | None:
         if recording.lips is None:
             return None
-        return sprite.centre(recording.lips, self.image_size).where(recording.lips_visible[:, None, None], torch.nan)
+        images = sprite.centre(recording.lips, self.image_size)
+        return piecewise(
+            lambda piece, seen: piece.where(seen[:, None, None], torch.nan), images, recording.lips_visible
+        )
 
     def accept(self, observed: Tensor) -> Images:
         if observed.is_complex() or observed.shape[1:] != self.image_size:

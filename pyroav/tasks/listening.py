@@ -116,9 +116,8 @@ def separate(
     if model is not None and model.started.device.type != "cpu":  # the stages before the refiner run on the processor
         model = copy.deepcopy(model).cpu()
     with seeded(effort.seed), progress_bar("Learning this recording", 1, effort.progress) as report:
-        scene = Scene.as_recorded(recording, watch=weights["reading"] > 0)
         request = Request(recipe, weights, effort.device, lambda done: report(done, ""))
-        found = separation.separate(model, scene, sample, request)
+        found = separation.separate(model, recording, sample, request)
     if model is not None and not found.first.enrolled:
         logging.getLogger("pyroav").warning(
             "%s: is unlike the enrolled talker, so the model was not used.", recording.name

@@ -1,6 +1,7 @@
 """The default model from end to end. The refiner gets a fraction of its training, to keep the tests quick."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -112,6 +113,12 @@ class TestOnRealRecordings:
         assert gained(model, noisy, clean.waveform, recipe=QUICK) > 5
         found = pav.detect(model, noisy, recipe=QUICK).probability > 0.5
         assert np.mean(found == covered(read_words(clean.source), clean.times)) > 0.9
+
+    def test_a_mirrored_picture_gives_the_same_result(self, real):
+        _, mixed, model, _ = real
+        noisy = mixed("voices/male.flac").excerpt(0, 8)
+        mirrored = noisy.with_mouths(replace(noisy.mouths, crops=noisy.mouths.crops[:, :, ::-1].copy()))
+        assert torch.equal(*(pav.enhance(model, one, recipe=UNREFINED).gain for one in (noisy, mirrored)))
 
     def test_no_enrolment_is_needed(self, real):
         clean, mixed, _, _ = real

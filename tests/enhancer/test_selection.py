@@ -61,8 +61,8 @@ def test_the_default_fit_ignores_torch_s_default_dtype():
     recording = pav.SyntheticTalker().speak(2.5, seed=1).recording()
     torch.set_default_dtype(torch.float64)
     try:
-        double = pav.Talker(4).enrol([recording])
+        double = pav.fit(pav.Talker(4), recording)
     finally:
         torch.set_default_dtype(torch.float32)
     assert double.posterior.probs["state"].dtype == torch.float64
-    assert double.bound == pytest.approx(pav.Talker(4).enrol([recording]).bound, rel=0.02)
+    assert double.bound == pytest.approx(pav.fit(pav.Talker(4), recording).bound, rel=0.02)

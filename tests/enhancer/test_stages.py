@@ -7,7 +7,7 @@ from scipy import ndimage
 from sklearn.kernel_ridge import KernelRidge
 
 import pyroav as pav
-from pyroav.enhancer import bands, refiner, remixing, series
+from pyroav.enhancer import bands, muon, refiner, remixing, series
 from pyroav.enhancer.lip_reader import LipLessons, in_step
 from pyroav.enhancer.scene import Scene
 from pyroav.parts.coupled import seeded
@@ -27,6 +27,35 @@ def test_series_operations_match_numpy_and_scipy(seed, frames, span):
 
 def test_a_gain_of_one_in_every_band_is_one_in_every_bin_above_the_rumble():
     torch.testing.assert_close(bands.fine().spread.sum(0)[bands.RUMBLE_BINS :], torch.ones(509))
+
+
+def test_pooling_is_the_product_with_the_triangles():
+    power = torch.rand(7, 513, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(bands.pooled(power), power @ bands.fine().pool)
+
+
+@given(st.integers(0, 1000), st.integers(1, 200))
+def test_examples_are_the_bands_of_the_mixed_spectra(seed, frames):
+    chance = torch.Generator().manual_seed(seed)
+    speech, noise = torch.randn(2, 1, 513, dtype=torch.complex64, generator=chance).expand(2, frames, 513)
+    voice, other = (remixing.Material.of([spectrum], torch.ones(frames, 16)) for spectrum in (speech, noise))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(remixing, "_colouring", lambda tilt, level, chance: 10 * tilt)
+        mixed, shared, _ = remixing.examples([voice] * remixing.BATCH, other, chance)
+    mixture = 3 * speech[0] + 2 * noise[0]
+    torch.testing.assert_close(mixed[0, 0], mixture.abs().square() @ bands.fine().pool, atol=1e-4, rtol=1e-4)
+    expected = (3 * speech[0] * mixture.conj()).real @ bands.fine().pool
+    torch.testing.assert_close(shared[-1, -1], expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(16, 144), (128, 48)])
+def test_the_optimiser_s_direction_is_near_the_polar_factor(shape):
+    gradient = torch.randn(2, *shape, generator=torch.Generator().manual_seed(0))
+    left, _, right = torch.linalg.svd(gradient, full_matrices=False)
+    rotated = left.mT @ muon.orthogonal(gradient) @ right.mT
+    sizes = rotated.diagonal(0, 1, 2)
+    torch.testing.assert_close(rotated, sizes.diag_embed(), atol=1e-4, rtol=0)
+    assert 0.6 < sizes.min() <= sizes.max() < 1.25
 
 
 def test_held_out_readings_are_those_of_a_regression_that_never_saw_the_stretch(scene):

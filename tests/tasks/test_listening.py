@@ -86,10 +86,9 @@ def test_detection_finds_the_talker_and_not_the_other_voice(scene, tmp_path):
     np.testing.assert_allclose(table, np.c_[times, found.probability], atol=1e-4)
 
 
-def test_labels_of_a_stretch_keep_the_file_s_timeline(scene):
-    labels = pav.detect(
-        scene.model, pav.load(scene.folder / "noisy.mkv", start=2), noise=scene.folder / "noise.wav"
-    ).labels
+def test_labels_of_a_stretch_keep_the_file_s_timeline(scene, tmp_path):
+    scene.said.save(tmp_path / "said.mkv")
+    labels = pav.detect(scene.model, pav.load(tmp_path / "said.mkv", start=2)).labels
     times = np.arange(2, 6, 0.01)
     assert (covered(labels, times) == scene.said.speaking(times)).mean() > 0.85
 

@@ -1,0 +1,106 @@
+"""Long recordings, imitated by making the pieces and the paging threshold small."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from pretend_device import on_each_device
+
+import pyroav as pav
+from pyroav import paging
+from pyroav.datasets import si_sdr
+from pyroav.enhancer import separation
+from pyroav.enhancer.series import moving
+from pyroav.tasks import stretches
+
+BRIEF = pav.Recipe(noise_states=4, rounds=1, steps=3)
+
+
+@pytest.fixture(scope="module")
+def talker(scene):
+    return pav.fit(pav.Talker(24), scene.folder / "clean.mkv").model
+
+
+@given(st.integers(1, 300), st.integers(1, 64), st.integers(0, 20))
+def test_a_local_function_gives_the_same_piecewise_and_paged(frames, size, reach):
+    series = torch.randn(frames, 3, generator=torch.Generator().manual_seed(frames))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(paging, "LARGEST_IN_MEMORY", 100)
+        found = paging.piecewise(lambda rows: moving(rows, 2 * reach + 1), series, size=size, context=reach)
+    paging.release()
+    torch.testing.assert_close(found, moving(series, 2 * reach + 1))
+
+
+def test_a_spool_gives_back_its_rows_in_any_order(monkeypatch):
+    monkeypatch.setattr(paging, "LARGEST_IN_MEMORY", 10)
+    rows = np.arange(1, 31, dtype=np.uint8).reshape(5, 2, 3)
+    with paging.Spool() as spool:
+        numbers = [spool.add(row) for row in rows]
+        found = spool.gather([numbers[3], None, numbers[0]], (2, 3))
+    np.testing.assert_array_equal(found, [rows[3], 0 * rows[0], rows[0]])
+
+
+def test_a_temporary_folder_that_cannot_be_written_is_named(monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "missing"))
+    with pytest.raises(pav.InputError, match=r"missing.*TMPDIR"):
+        paging.allocate([paging.LARGEST_IN_MEMORY + 1], np.uint8)
+
+
+@pytest.mark.parametrize("recipe", [BRIEF, pav.Recipe(noise_states=4, rounds=0)])
+def test_the_default_enhancer_s_pieces_leave_no_trace(scene, talker, monkeypatch, recipe):
+    monkeypatch.setattr(separation, "_LEARNED_FRAMES", 250)
+    long = pav.load(scene.folder / "clean.mkv")
+    long = long.with_sound(pav.Sound(long.waveform + np.resize(scene.noisy.waveform, len(long.waveform)), 16_000))
+    whole = pav.enhance(talker, long, recipe=recipe).gain
+    monkeypatch.setattr(separation, "_PIECE_FRAMES", 130)
+    monkeypatch.setattr(paging, "LARGEST_IN_MEMORY", 1000)
+    assert whole.std() > 0.05
+    torch.testing.assert_close(pav.enhance(talker, long, recipe=recipe).gain, whole, atol=0.01, rtol=0)
+
+
+def test_another_model_s_pieces_leave_no_trace(scene, monkeypatch):
+    clean = pav.load(scene.folder / "clean.mkv")
+    model = pav.fit(pav.Coupled(pav.Markov(6), audio=pav.Speech(), video=pav.Lips(3)), clean, passes=2).model
+    whole = model.infer(clean).probs["state"]
+    monkeypatch.setattr(stretches, "PIECE_FRAMES", 250)
+    found = stretches.infer_in_pieces(model, model.observe(clean), lambda posterior: posterior.probs["state"])
+    torch.testing.assert_close(found, whole, atol=1e-3, rtol=0)
+    assert pav.enhance(model, clean).gain.shape == clean.spectrum.shape
+    assert pav.detect(model, clean).probability.shape == (clean.frames,)
+
+
+def test_a_long_muted_stretch_costs_nothing(scene, talker):
+    def gained(recording):
+        voice = pav.enhance(talker, recording, recipe=pav.Recipe(rounds=0)).sound.samples[0, : len(scene.clean)]
+        return si_sdr(voice, scene.clean) - si_sdr(scene.noisy.waveform, scene.clean)
+
+    plain = gained(scene.noisy)
+    assert plain > 1
+    assert gained(scene.noisy.with_sound(pav.Sound(np.pad(scene.noisy.waveform, (0, 200_000)), 16_000))) > plain - 0.5
+
+
+def test_the_seed_and_nothing_else_decides_the_output(scene, talker):
+    first, again, other = (pav.enhance(talker, scene.noisy, recipe=BRIEF, seed=seed).gain for seed in (1, 1, 2))
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
+
+
+@on_each_device
+@pytest.mark.parametrize("default", [True, False])
+def test_another_device_gives_the_same_result(scene, talker, device, default):
+    model = talker if default else scene.model
+    for task, field in [(pav.enhance, "gain"), (pav.detect, "probability")]:
+        here, there = (getattr(task(model, scene.noisy, recipe=BRIEF, device=one), field) for one in ("cpu", device))
+        assert np.abs(np.asarray(here) - np.asarray(there)).mean() < 0.02
+
+
+def test_torch_s_default_precision_does_not_matter(scene, talker):
+    expected = pav.enhance(talker, scene.noisy, recipe=BRIEF).gain
+    torch.set_default_dtype(torch.float64)
+    try:
+        found = [pav.enhance(model, scene.noisy, recipe=BRIEF).gain for model in (talker, None)]
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert (found[0] - expected).abs().mean() < 0.15
+    assert found[1].isfinite().all()
