@@ -26,6 +26,16 @@ SAMPLE = 10 * RATE  # of each interference is kept apart, as the noise sample
 load = cache(pav.load)
 
 
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def heading(*cells):
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
 @cache
 def enrolled(talker, takes=1, noise=None):
     clips = [load(path) for path in sorted(talker.glob("enrol-*.mkv"))[:takes]]

@@ -9,20 +9,10 @@ from pathlib import Path
 import material
 import numpy as np
 import peers
-from material import RATE, enrolled, mixtures
+from material import RATE, enrolled, heading, mixtures, row
 
 import pyroav as pav
 from pyroav.datasets import covered, read_words, si_sdr
-
-
-def row(*cells):
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def heading(*cells):
-    print()
-    row(*cells)
-    row(*["---"] * len(cells))
 
 
 def voice(mixture, model, **options):
