@@ -27,7 +27,7 @@ SOURCE = None  # or "me.mp4", or "grid/s1"
 # ## The ten lines
 
 # %%
-material = pav.datasets.load_material(SOURCE)
+material = pav.datasets.load_material(SOURCE, align=pav.in_sync)
 clean = material.test
 noisy = material.noisy(clean, snr_db=0)
 
@@ -41,7 +41,8 @@ for name, sound in {"Noisy": noisy.sound, "Enhanced": enhanced.sound, "Removed":
 
 # %% [markdown]
 # That is the whole job. `fit` and `enhance` take file names too, and `Recipe.fast()` trades a little quality for time.
-# The rest of this page looks at what went in and what came out.
+# `in_sync` moves the picture to meet the sound, if your camera recorded them apart. The rest of this page looks at what
+# went in and what came out.
 #
 # ## What the model was given
 #

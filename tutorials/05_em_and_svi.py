@@ -26,7 +26,7 @@ with warnings.catch_warnings(action="ignore", category=FutureWarning):  # ArviZ 
 
 SOURCE = None  # the synthetic talker; or "me.mp4", or "grid/s1"
 
-material = pav.datasets.load_material(SOURCE, seconds=24)
+material = pav.datasets.load_material(SOURCE, seconds=24, align=pav.in_sync)
 enrolment, clean = material.enrolment, material.test
 print(material)
 
@@ -140,7 +140,8 @@ plt.show()
 # x \mid s \sim \mathcal N(\mu_s, \sigma^2).$$
 
 # %%
-level = (enrolment.spectrum[::5].abs() + 1e-6).log().mean(1, keepdim=True)
+amplitude = enrolment.spectrum[::5].abs()
+level = (amplitude + 0.01 * amplitude.mean()).log().mean(1, keepdim=True)
 levels = {"level": (level - level.mean()) / level.std()}
 
 tiny = pav.Coupled(pav.Independent(2), level=pav.Features(1))

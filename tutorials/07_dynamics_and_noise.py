@@ -17,7 +17,7 @@ import pyroav as pav
 
 SOURCE = None  # the synthetic talker; or "me.mp4", or "grid/s1"
 
-material = pav.datasets.load_material(SOURCE)
+material = pav.datasets.load_material(SOURCE, align=pav.in_sync)
 enrolment, clean = material.enrolment, material.test
 noisy = material.noisy(material.whole, snr_db=0)
 print(material)
@@ -173,7 +173,7 @@ score("No enrolment, the default enhancer", pav.enhance(None, noisy, recipe=pav.
 
 figure, ax = plt.subplots(figsize=(8, 2.8), layout="constrained")
 ax.bar_label(ax.barh(list(scores), scores.values(), color=["C0"] * 3 + ["C1"] * 2), fmt="%+.1f", padding=3)
-ax.set(xlabel="SI-SDR gained (dB)", xmargin=0.1)
+ax.set(xlabel="SI-SDR gained (dB)", xmargin=0.15)
 ax.invert_yaxis()
 plt.show()
 

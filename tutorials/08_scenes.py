@@ -20,7 +20,7 @@ import pyroav as pav
 
 SOURCE = None  # the synthetic talker; or "me.mp4", or "grid/s1"
 
-material = pav.datasets.load_material(SOURCE)
+material = pav.datasets.load_material(SOURCE, align=pav.in_sync)
 clean, whole, rate = material.test, material.whole, material.whole.sound.rate
 print(material)
 
@@ -146,8 +146,8 @@ pav.plots.synchrony(measured, right)
 plt.show()
 
 # %% [markdown]
-# The two can differ a little, as the library allows for lips that move slightly before their sound. Any offset that
-# your own video already had is included in both. `fit` and `enhance` measure it, and allow for it, unasked.
+# The two can differ a little, as the library allows for lips that move slightly before their sound. `fit` and
+# `enhance` make this measurement unasked, and allow for the offset when they are sure of it.
 #
 # ## 3. Who? Two faces and one voice
 #

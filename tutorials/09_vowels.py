@@ -22,7 +22,7 @@ import pyroav as pav
 
 SOURCE = None  # the synthetic talker; or "me.mp4", or "grid/s1"
 
-material = pav.datasets.load_material(SOURCE, seconds=270)
+material = pav.datasets.load_material(SOURCE, seconds=270, align=pav.in_sync)
 if not material.words:
     print(f"{SOURCE} has no labels, so this tutorial uses the synthetic talker instead.")
     material = pav.datasets.load_material(seconds=270)

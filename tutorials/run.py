@@ -22,8 +22,6 @@ from traitlets.config import Config
 
 TUTORIALS = sorted(Path(__file__).parent.glob("[0-9][0-9]_*.py"))
 CELL_SECONDS = 600
-# A stored notebook has no progress bars, so it needs no advice on how to get them.
-NO_WIDGET_ADVICE = 'ignore:IProgress not found,ignore:install "ipywidgets"'
 
 
 def find(name: str) -> Path:
@@ -58,11 +56,7 @@ def execute(script: Path, out: Path, source: Path | None) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         sockets = {"transport": "ipc", "ip": str(Path(folder, "kernel"))} if os.name == "posix" else {}
         client = NotebookClient(
-            notebook,
-            config=Config(KernelManager=sockets),
-            timeout=CELL_SECONDS,
-            record_timing=False,
-            store_widget_state=False,
+            notebook, config=Config(KernelManager=sockets), timeout=CELL_SECONDS, record_timing=False
         )
         try:
             client.execute(cwd=folder)
@@ -72,6 +66,7 @@ def execute(script: Path, out: Path, source: Path | None) -> bool:
     for cell in notebook.cells:
         if cell.cell_type == "code":
             cell.outputs = [output for output in cell.outputs if not is_progress_bar(output)]
+    notebook.metadata.pop("widgets", None)
     nbformat.write(notebook, target)
     seconds, processor = time.perf_counter() - began, sum(os.times()[2:4]) - used
     print(f"{target}: {seconds:.0f} s, with {processor:.0f} s of processor time", flush=True)
@@ -90,7 +85,7 @@ def main() -> int:
     if options.jobs < 1:
         parser.error("--jobs must be at least 1")
 
-    os.environ.update(OMP_NUM_THREADS="1", PYTHONWARNINGS=NO_WIDGET_ADVICE)
+    os.environ["OMP_NUM_THREADS"] = "1"
     os.environ.pop("MPLBACKEND", None)  # any backend but the notebook's own would lose the figures
     options.out.mkdir(parents=True, exist_ok=True)
     run = partial(execute, out=options.out, source=options.source and options.source.absolute())

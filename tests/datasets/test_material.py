@@ -66,6 +66,14 @@ def test_no_more_is_read_than_was_asked_for(corpus):
     assert 12 < max(word.end for word in material.words) <= 15
 
 
+def test_late_sound_is_allowed_for_in_both_parts(tmp_path):
+    said = pav.SyntheticTalker().speak(15, seed=4)
+    said.save(tmp_path / "late.mkv", pav.Sound(np.roll(said.sound.samples, 4800), 16_000))
+    material = load_material(tmp_path / "late.mkv", mouth=MOUTH, align=pav.in_sync)
+    for part in (material.enrolment, material.test):
+        assert abs(pav.sync(part).audio_late_ms) < 40
+
+
 def test_what_cannot_be_used_is_refused(corpus, tmp_path):
     top, said = corpus
     said[0].sound.save(tmp_path / "blind.wav")
