@@ -25,7 +25,7 @@ def noisy_chain():
 @pytest.mark.parametrize("make", [lambda: toy(state=pav.Markov), lambda: toy("audio", pav.Markov), noisy_chain])
 def test_em_in_chunks_is_em_on_the_same_runs_at_once(make, cramped, monkeypatch):
     model = make()
-    data = ragged(model, lengths=(300, 30, 70))
+    data = ragged(model, lengths=(500, 30, 70))
     long = Corpus(model, data)
     assert len(long.groups) > 2
     chunked = pav.fit(copy.deepcopy(model), data, passes=9, tolerance=0, clean=False)
@@ -38,7 +38,7 @@ def test_em_in_chunks_is_em_on_the_same_runs_at_once(make, cramped, monkeypatch)
     assert all(later > earlier - 1e-12 for earlier, later in pairwise(bounds))
     torch.testing.assert_close(chunked.model.state_dict(), model.state_dict())
     torch.testing.assert_close(chunked.census.state_use, whole.posterior.probs["state"].sum(0))
-    assert "400 frames in 3 clips" in str(chunked)
+    assert "600 frames in 3 clips" in str(chunked)
     assert len(chunked.posterior.data) < 300
 
 
