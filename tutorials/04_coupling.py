@@ -32,7 +32,8 @@ print(material)
 #
 # $$p(s, w, y) = \pi_s\, p(w \mid s)\, p(y \mid s).$$
 #
-# So each state learns a sound together with the mouth that makes it. These are the paper's sizes.
+# So each state learns a sound together with the mouth that makes it. These are the paper's sizes, which it fitted
+# to 30 s. With a much shorter video of your own, use fewer states.
 
 # %%
 model = pav.Coupled(pav.Independent(32), audio=pav.Speech(), video=pav.Lips(factors=16))
@@ -163,4 +164,4 @@ for name, listener in {"With a shift": model, "Without": rigid}.items():
 #    $\lambda_a$ move, and why?
 # 2. Give the lips of another moment to the same sound: `seen = seen.roll(100, 0)`. How much does a lying witness cost?
 # 3. Even `clean-reference` is far under the oracle gain of the first tutorial. Which assumption of the model is to
-#    blame? Tutorial 7 removes it.
+#    blame? Tutorial 7 relaxes it.

@@ -55,8 +55,13 @@ def execute(script: Path, out: Path, source: Path | None) -> bool:
     began, used = time.perf_counter(), sum(os.times()[2:4])
     with tempfile.TemporaryDirectory() as folder:
         sockets = {"transport": "ipc", "ip": str(Path(folder, "kernel"))} if os.name == "posix" else {}
+        quiet = ["--log-level=CRITICAL"]  # a kernel logs its own shutdown as an error
         client = NotebookClient(
-            notebook, config=Config(KernelManager=sockets), timeout=CELL_SECONDS, record_timing=False
+            notebook,
+            config=Config(KernelManager=sockets),
+            timeout=CELL_SECONDS,
+            record_timing=False,
+            extra_arguments=quiet,
         )
         try:
             client.execute(cwd=folder)
