@@ -28,7 +28,7 @@ class _Followed:
 
 
 class _Backdrop:
-    """What lay to the left and right of the known faces at the last search."""
+    """What lay beside the known people at the last search."""
 
     def __init__(self) -> None:
         self.time, self.image = -np.inf, np.zeros(0)
@@ -36,10 +36,12 @@ class _Backdrop:
     def is_still(self, time: float, picture: Picture, known: list[Face]) -> bool:
         """Whether a search can be skipped. If not, this picture is the one to compare with."""
         image, step = picture.overview(48)
-        across = (np.arange(image.shape[1]) + 0.5) * step
-        beside = np.all([np.abs(across - face.centre.real) > 0.8 * abs(face.axis) for face in known], axis=0)
+        y, x = (np.indices(image.shape) + 0.5) * step
+        beside = np.ones(image.shape, bool)
+        for centre, axis in known:  # the shoulders are wider than the head
+            beside &= np.abs(x - centre.real) > abs(axis) * np.where(y > centre.imag + abs(axis) / 2, 1.6, 0.8)
         is_recent = abs(time - self.time) < STILL_SECONDS and image.shape == self.image.shape
-        if is_recent and (np.abs(image - self.image)[:, beside] > STILL_GREYS).sum() < 4:
+        if is_recent and (np.abs(image - self.image)[beside] > STILL_GREYS).sum() < 4:
             return True
         self.time, self.image = time, image.astype(float)
         return False

@@ -15,7 +15,7 @@ from pyroav.media.front_end import DEFAULT_FRONT_END, FrontEnd
 from pyroav.media.limits import check_picture
 from pyroav.media.mouths import NEAR_SECONDS, MouthChoice, Mouths, crop_mouths, parse_mouth
 from pyroav.media.output import PathLike
-from pyroav.media.picture import Picture, read_pictures
+from pyroav.media.picture import Picture, decoded_ahead
 from pyroav.media.recording import Recording, stretch
 from pyroav.media.soundtrack import OutsideSoundError, read_sound
 from pyroav.progress import progress_bar
@@ -112,10 +112,13 @@ class _Loader:
             reader, stream, first = Reader(container), picture_stream(container), max(start, 0)
             assert stream is not None
             total = reader.stated_seconds(start, end, self.path)
-            with progress_bar(f"Reading {Path(self.path).name}", total, self.progress) as report:
+            with (
+                progress_bar(f"Reading {Path(self.path).name}", total, self.progress) as report,
+                decoded_ahead(reader, stream, start, end) as decoded,
+            ):
 
                 def pictures() -> Iterator[tuple[float, Picture]]:
-                    for index, (time, picture) in enumerate(read_pictures(reader, stream, start, end)):
+                    for index, (time, picture) in enumerate(decoded):
                         if index % 25 == 0:
                             report(time - first, f"{time:.0f} s")
                         yield time, picture

@@ -6,8 +6,11 @@ Multiplying by a complex step then scales and rotates at once.
 
 import math
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain, islice
 
 import av
 import cv2
@@ -19,6 +22,8 @@ from pyroav.media.decoding import Reader
 Axes = tuple[complex, complex]  # where one step along a stored row, and one down a stored column, go on the display
 UPRIGHT: Axes = (1, 1j)
 PLANAR_LUMA_FORMATS = ("yuv", "nv12", "nv21", "gray")
+_PIXELS_AHEAD, _MOST_AHEAD = 16 << 20, 128
+_SMALL_PIXELS = 1 << 18  # decoding so few on several threads costs more than it saves
 
 
 @dataclass(frozen=True)
@@ -116,6 +121,26 @@ def read_pictures(reader: Reader, stream: av.VideoStream, start: float, end: flo
     return ((time, _picture(frame, axes)) for time, frame, axes in _timed_frames(reader, stream, start, end))
 
 
+@contextmanager
+def decoded_ahead(
+    reader: Reader, stream: av.VideoStream, start: float, end: float
+) -> Iterator[Iterator[tuple[float, Picture]]]:
+    """`read_pictures`, with the next few decoded on another thread while these are in use."""
+    pictures, count = read_pictures(reader, stream, start, end), _PIXELS_AHEAD // (stream.width * stream.height + 1) + 1
+
+    def take() -> list[tuple[float, Picture]]:
+        return list(islice(pictures, min(count, _MOST_AHEAD)))
+
+    def batches() -> Iterator[list[tuple[float, Picture]]]:
+        coming = pool.submit(take)
+        while batch := coming.result():
+            coming = pool.submit(take)
+            yield batch
+
+    with ThreadPoolExecutor(1) as pool:  # it waits on leaving, so the file is never closed under the thread
+        yield chain.from_iterable(batches())
+
+
 def read_colour_pictures(
     reader: Reader, stream: av.VideoStream, start: float, longest_side: int
 ) -> Iterator[tuple[float, UInt8[np.ndarray, "rows columns 3"], float]]:
@@ -133,7 +158,7 @@ def read_colour_pictures(
 def _timed_frames(
     reader: Reader, stream: av.VideoStream, start: float, end: float
 ) -> Iterator[tuple[float, av.VideoFrame, Axes]]:
-    stream.thread_type = "AUTO"
+    stream.thread_type = "AUTO" if stream.width * stream.height > _SMALL_PIXELS else "NONE"
     interval = 1 / float(stream.guessed_rate or 25)  # for raw streams, which have no timestamps
     time, axes = -interval, None
     for frame in reader.frames(stream, start):

@@ -79,5 +79,5 @@ class Template:
         effects = np.stack([image, dx, dy, dx * x + dy * y, dy * x - dx * y, np.ones(SHAPE), x, y]).reshape(8, -1)
         shading = effects[5:] / np.linalg.norm(effects[5:], axis=1, keepdims=True)
         pattern = effects[0] - (shading @ effects[0]) @ shading
-        steps = (np.linalg.pinv(effects @ effects.T, hermitian=True) @ effects)[:5]
+        steps = (cv2.invert(effects @ effects.T, flags=cv2.DECOMP_SVD)[1] @ effects)[:5]
         self._solver = np.vstack([steps, pattern / max(np.linalg.norm(pattern), 1e-6), shading]).astype(np.float32)
