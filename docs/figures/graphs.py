@@ -125,20 +125,20 @@ GRAPHS = {
         {
             **_chain("s", "speech state"),
             "u_t": Node(1, 1, "clean spectrum"),
-            "z_t": choice(0.2, 2, "noise state", "left"),
+            "m_t": choice(0.2, 2, "noise state", "left"),
             "w_t": seen(1, 2, "noisy spectrum"),
         },
-        ["s_t-1 s_t s_t+1", "s_t u_t w_t", "z_t w_t"],
+        ["s_t-1 s_t s_t+1", "s_t u_t w_t", "m_t w_t"],
     ),
     "enhancer": graph(
         {
             **_chain("s", "speech state"),
             "u_t": Node(1, 1, "clean bands", "left"),
             "x_t": seen(1.8, 1, "lip reading"),
-            "z_t": choice(0.2, 2, "noise state", "left"),
+            "m_t": choice(0.2, 2, "noise state", "left"),
             "w_t": seen(1, 2, "noisy bands"),
         },
-        ["s_t-1 s_t s_t+1", "s_t u_t w_t", "z_t w_t", "s_t x_t"],
+        ["s_t-1 s_t s_t+1", "s_t u_t w_t", "m_t w_t", "s_t x_t"],
     ),
     "microphones": graph(
         {
@@ -173,13 +173,13 @@ GRAPHS = {
     "vowels": graph(
         {
             "n": choice(0, 0, "noise level", "above"),
-            "u": Node(0.8, 0, "clean envelope", "above"),
-            "c": choice(1.6, 0, "vowel", "above"),
+            "x": Node(0.8, 0, "clean envelope", "above"),
+            "k": choice(1.6, 0, "vowel", "above"),
             "l": choice(2.4, 0, "lapse", "above"),
-            "w": seen(0, 1.2, "heard envelope", "below"),
-            "y": seen(1.6, 1.2, "seen envelope", "below"),
+            "x_a": seen(0, 1.2, "heard envelope", "below"),
+            "x_v": seen(1.6, 1.2, "seen envelope", "below"),
         },
-        ["c u w", "n w", "u y", "c y", "l y"],
+        ["k x x_a", "n x_a", "x x_v", "k x_v", "l x_v"],
     ),
 }
 

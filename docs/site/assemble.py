@@ -17,6 +17,14 @@ from pyroav.cli import app
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = [name for name in pyroav.__all__ if inspect.ismodule(getattr(pyroav, name))]
+# What public classes inherit from, and what their docstrings or the manual refer to.
+MENTIONED = [
+    ("tasks", "pyroav.inference", "fit"),
+    ("tasks", "pyroav.inference.svi", "Gradients"),
+    ("parts", "pyroav.parts.part", "Part"),
+    ("parts", "pyroav.parts", "Variable"),
+    ("parts", "pyroav.paging", "piecewise"),
+]
 
 
 def returned_classes(thing):
@@ -45,14 +53,15 @@ def api_pages():
         page = "parts" if source.startswith("pyroav.parts") or name == "Talker" else "tasks"
         package = next((package for package in PACKAGES if source.startswith(f"pyroav.{package}.")), None)
         add("results" if name in ("Fit", "Posterior") else package or page, "pyroav", name)
-    add("parts", "pyroav.parts.part", "Part")  # the base classes, for what the others inherit
-    add("parts", "pyroav.parts", "Variable")
+    for place in MENTIONED:
+        add(*place)
     for package in PACKAGES:
         for name in getattr(pyroav, package).__all__:
             add(package, f"pyroav.{package}", name)
     results = [found for thing in seen if inspect.isfunction(thing) for found in returned_classes(thing)]
     for result in results:
-        results += [found for found in returned_classes(result) if found not in results]
+        taken = {known.__name__ for known in results}  # a second class of one name would make links ambiguous
+        results += [found for found in returned_classes(result) if found.__name__ not in taken]
     for result in sorted(results, key=lambda result: result.__name__):
         add("results", result.__module__, result.__name__)
     return {title: pages[title] for title in ("tasks", "results", "parts", *PACKAGES)}
@@ -71,7 +80,8 @@ def api_reference():
             kind = "class" if inspect.isclass(getattr(sys.modules[module], name)) else "function"
             lines += [f".. auto{kind}:: {module}.{name}", *["   :show-inheritance:"] * (title == "parts"), ""]
         yield f"{title}.rst", "\n".join(lines)
-        links = ", ".join(f"{{py:obj}}`~{module}.{name}`" for module, name in names)
+        public = [(module, name) for module, name in names if (title, module, name) not in MENTIONED]
+        links = ", ".join(f"{{py:obj}}`~{module}.{name}`" for module, name in public)
         index += [f"**[{title.capitalize()}]({title}.rst).** {summaries[title]}", links]
     yield "api.md", "\n\n".join([*index, "\n".join(["```{toctree}", ":hidden:", "", *pages, "```"])])
 

@@ -12,7 +12,7 @@ myst_enable_extensions = ["dollarmath"]
 myst_fence_as_directive = ["math"]
 myst_heading_anchors = 3
 nb_execution_mode = "off"  # `make tutorials` has run them
-nb_merge_streams = True
+smartquotes_action = "qe"  # dashes stay as they are, for the sake of --options
 
 default_role = "py:obj"
 autodoc_default_options = {"members": True, "member-order": "bysource"}

@@ -1,9 +1,13 @@
 """The README and the manual: their code runs, and what they name exists."""
 
 import glob
+import os
 import re
 import runpy
 import shlex
+import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -25,11 +29,20 @@ def blocks(page):
 
 
 def commands(block):
-    """The arguments of each pyroav command, with wildcards expanded as a shell would."""
+    """The words of each command that runs pyroav, with wildcards expanded as a shell would."""
     for line in block.replace("\\\n", " ").splitlines():
-        if re.match(r"(\$ )?\s*pyroav ", line):
-            words = shlex.split(line.removeprefix("$ "), comments=True)[1:]
+        if re.match(r"(\$ )?\s*(pyroav|torchrun) ", line):
+            words = shlex.split(line.removeprefix("$ "), comments=True)
             yield [match for word in words for match in sorted(glob.glob(word)) or [word]]  # noqa: PTH207
+
+
+def exit_status(program, *arguments):
+    if program == "pyroav":
+        return run(list(arguments))
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        loopback = ["--master-addr", "127.0.0.1", "--master-port", str(probe.getsockname()[1])]
+    launch = [sys.executable, "-m", "torch.distributed.run", *loopback, *arguments]
+    return subprocess.run(launch, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, timeout=300).returncode
 
 
 def symbols(page):
@@ -58,8 +71,8 @@ def test_the_code_runs_and_has_the_symbols_in_the_table(page, desk):
     for language, code in blocks(page):
         if language == "python":
             exec(compile(code, f"a block of {page.name}", "exec"), namespace)
-        for arguments in commands(code):
-            assert run(arguments) == 0, shlex.join(arguments)
+        for words in commands(code):
+            assert exit_status(*words) == 0, shlex.join(words)
     if symbols(page):
         assert symbols(page) - sites_and_parameters(namespace["model"]) == set()
 
