@@ -67,4 +67,6 @@ def main() -> None:
     gc.set_threshold(200_000)  # importing torch makes that many objects, and no garbage
     logging.basicConfig(format="pyroav: %(message)s")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwind, so no temporary file is left
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    gc.freeze()  # or exiting searches all of them for garbage
+    sys.exit(status)
