@@ -19,7 +19,7 @@ from pyroav.parts.moving import moved
 from pyroav.parts.part import Part, Prior, register_with_pyro
 from pyroav.parts.posterior import Posterior, infer
 from pyroav.parts.stream import Stream
-from pyroav.parts.variables import Variable
+from pyroav.parts.variables import Independent, Variable
 
 
 @contextmanager
@@ -139,7 +139,10 @@ class Coupled(Part):
         with poutine.scale(scale=given.scale if given else 1.0):
             for name, variable in self.variables(streams).items():
                 variable.preamble(name, lengths)
-            drawn = {name: variable.model(name, lengths, plate) for name, variable in self.variables(streams).items()}
+            drawn = {}
+            for name, variable in self.variables(streams).items():
+                with poutine.mask(mask=self.informed(name, given)):
+                    drawn[name] = variable.model(name, lengths, plate)
             for name in streams:
                 stream = self.streams[name]
                 with plate, self._weighted_scope(name, given):
@@ -161,14 +164,27 @@ class Coupled(Part):
         with poutine.scale(scale=data.scale):
             for name, variable in self.variables(data.values).items():
                 variable.preamble(name, data.lengths, posterior.beliefs[name])
-            drawn = {
-                name: variable.guide(name, posterior.beliefs[name], data.lengths, plate, tail)
-                for name, variable in self.variables(data.values).items()
-            }
+            drawn = {}
+            for name, variable in self.variables(data.values).items():
+                belief, informed = posterior.beliefs[name], self.informed(name, data)
+                with poutine.mask(mask=informed):
+                    belief = belief if informed is True else belief.drawn_unless(informed)
+                    drawn[name] = variable.guide(name, belief, data.lengths, plate, tail)
             for name in data.values:
                 with plate, self._weighted_scope(name, data):
                     variables = {variable: drawn[variable] for variable in self.streams[name].guide_variables}
                     self.streams[name].guide(posterior.summaries[name], drawn["state"], **variables)
+
+    def informed(self, name: str, data: Frames | None) -> Any:
+        """False on frames where an independent variable's streams are all missing; otherwise True.
+
+        Its belief there is its prior, which adds nothing to the bound and is too flat to be worth enumerating.
+        """
+        if data is None or name == "state" or not isinstance(self.variables()[name], Independent):
+            return True
+        users = [present for stream, present in data.present.items() if name in self.streams[stream].variables]
+        informed = torch.stack(users).any(0)
+        return True if informed.all() else informed
 
     @contextmanager
     def _weighted_scope(self, name: str, data: Frames | None) -> Iterator[None]:

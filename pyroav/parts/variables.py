@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pyro
 import pyro.distributions as dist
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from pyro import poutine
 from pyro.distributions import constraints
 from pyro.nn import PyroParam
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from pyroav.distributions import MarkovChain, SparseCategorical, chains
 from pyroav.distributions.markov import ChainMarginals, ChainSteps, ExpectedCounts
-from pyroav.distributions.numerics import flushed_exp, normalise
+from pyroav.distributions.numerics import IMPOSSIBLE, flushed_exp, normalise
 from pyroav.errors import InputError
 from pyroav.parts.part import Part, Prior, Statistics
 
@@ -33,6 +33,11 @@ class Belief(NamedTuple):
         """From normalised log probabilities."""
         probs = flushed_exp(log_probs)
         return cls(log_probs, probs, evidence, log_evidence, probs.sum(0) if counts is None else counts)
+
+    def drawn_unless(self, kept: Bool[Tensor, " frames"]) -> "Belief":
+        """With the other frames' `log_probs` all on one value, drawn from them."""
+        point = torch.full_like(self.log_probs, IMPOSSIBLE).scatter(1, self.probs.detach().multinomial(1), 0.0)
+        return self._replace(log_probs=self.log_probs.where(kept[:, None], point))
 
     @property
     def divergence(self) -> Float[Tensor, " frames"]:

@@ -125,3 +125,13 @@ def test_impossible_transitions_stay_impossible(method):
 def test_bad_options_are_named(options, message):
     with pytest.raises(pav.InputError, match=message):
         pav.fit(toy(), toy().simulate(20), **options)
+
+
+def test_frames_without_a_face_do_not_make_the_guide_enumerate_every_shift():
+    model = pav.Coupled(pav.Independent(2), audio=pav.Speech(6), video=pav.Lips(2, size=(6, 7), max_shift=2)).double()
+    clip = model.simulate(12)
+    clip["video"][4:8] = torch.nan
+    data = model.frames(clip)
+    site = pyro.poutine.trace(model.guide).get_trace(data, tail=1e-3).nodes["shift"]
+    assert len(site["fn"].enumerate_support()) <= 2
+    assert pav.check(model, data)
