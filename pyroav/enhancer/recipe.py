@@ -30,7 +30,7 @@ class Recipe:
     @classmethod
     def fast(cls) -> "Recipe":
         """What `--fast` uses."""
-        return cls(rounds=2, steps=70)
+        return cls(adaptation_passes=2, rounds=2, steps=90)
 
 
 class Request(NamedTuple):

@@ -13,8 +13,8 @@ FRAMES = np.random.default_rng(0).integers(0, 256, (100, 48, 64), np.uint8)
 @pytest.fixture
 def decodes(monkeypatch):
     """Grows by one whenever a picture is decoded."""
-    calls, read = [], loading.read_pictures
-    monkeypatch.setattr(loading, "read_pictures", lambda *arguments: calls.append(1) or read(*arguments))
+    calls, read = [], loading.decoded_ahead
+    monkeypatch.setattr(loading, "decoded_ahead", lambda *arguments: calls.append(1) or read(*arguments))
     return calls
 
 
