@@ -43,6 +43,8 @@ from .tasks.evaluation import evaluate as evaluate
 from .tasks.locating import load_speaker as load_speaker
 from .tasks.locating import locate as locate
 from .tasks.locating import sync as sync
+from .tasks.material import Material as Material
+from .tasks.material import load_material as load_material
 from .tasks.model_files import load_model as load_model
 from .tasks.model_files import save_model as save_model
 from .tasks.prediction import animate as animate

@@ -1,5 +1,6 @@
-"""Progress bars for long loops."""
+"""What long loops tell the user."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -19,3 +20,21 @@ def progress_bar(title: str, total: float | None, show: bool = True) -> Iterator
     ) as bar:
         task = bar.add_task(title, total=total, note="")
         yield lambda completed, note: bar.update(task, completed=completed, note=note)
+
+
+@contextmanager
+def warning_once() -> Iterator[None]:
+    """Say each warning only once, in work that goes over the same clips many times."""
+    said: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        count = len(said)
+        said.add(record.getMessage())
+        return len(said) > count
+
+    logger = logging.getLogger("pyroav")
+    logger.addFilter(is_new)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_new)

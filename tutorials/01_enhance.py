@@ -27,7 +27,7 @@ SOURCE = None  # or "me.mp4", or "grid/s1"
 # ## The ten lines
 
 # %%
-material = pav.datasets.load_material(SOURCE, align=pav.in_sync)
+material = pav.load_material(SOURCE)
 clean = material.test
 noisy = material.noisy(clean, snr_db=0)
 

@@ -19,7 +19,7 @@ import pyroav as pav
 
 SOURCE = None  # the synthetic talker; or "me.mp4", or "grid/s1"
 
-material = pav.datasets.load_material(SOURCE, align=pav.in_sync)
+material = pav.load_material(SOURCE)
 enrolment, test = material.enrolment, material.test
 print(material)
 

@@ -26,7 +26,7 @@ with warnings.catch_warnings(action="ignore", category=FutureWarning):  # ArviZ 
 
 SOURCE = None  # the synthetic talker; or "me.mp4", or "grid/s1"
 
-material = pav.datasets.load_material(SOURCE, seconds=24, align=pav.in_sync)
+material = pav.load_material(SOURCE, seconds=24)
 enrolment, clean = material.enrolment, material.test
 print(material)
 

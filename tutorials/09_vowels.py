@@ -22,10 +22,10 @@ import pyroav as pav
 
 SOURCE = None  # the synthetic talker; or "me.mp4", or "grid/s1"
 
-material = pav.datasets.load_material(SOURCE, seconds=270, align=pav.in_sync)
+material = pav.load_material(SOURCE, seconds=270)
 if not material.words:
     print(f"{SOURCE} has no labels, so this tutorial uses the synthetic talker instead.")
-    material = pav.datasets.load_material(seconds=270)
+    material = pav.load_material(seconds=270)
 print(material)
 
 tokens = pav.envelopes.find_tokens(material.whole, material.words)  # one frame from the middle of each vowel

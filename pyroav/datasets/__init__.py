@@ -2,19 +2,16 @@
 
 from pyroav.datasets.grid import find_clips, read_words
 from pyroav.datasets.labels import Label, covered, format_labels, read_labels
-from pyroav.datasets.material import Material, load_material
 from pyroav.datasets.mixing import mix, si_sdr, snr
 from pyroav.datasets.talker import SyntheticTalker, Utterance
 
 __all__ = [
     "Label",
-    "Material",
     "SyntheticTalker",
     "Utterance",
     "covered",
     "find_clips",
     "format_labels",
-    "load_material",
     "mix",
     "read_labels",
     "read_words",

@@ -72,7 +72,9 @@ class Fit:
             "data": f"{data.frames} frames in {data.clips} clip{'s' * (data.clips > 1)}; {seen}",
             "engine": f"{self.method}: {last.passes} pass{'es' * (last.passes != 1)} in {last.seconds:.1f} s{ending}",
             "bound": f"{last.bound:.2f} nats per frame, from {self.history[0].bound:.2f}",
-            "dead states": ", ".join(map(str, self.dead_states)) or "none",
+            "dead states": f"{len(dead)}, numbered {', '.join(map(str, dead))}"
+            if (dead := self.dead_states)
+            else "none",
             "floors hit": ", ".join(f"{name} ({count})" for name, count in self.floors_hit.items()) or "none",
         }
 

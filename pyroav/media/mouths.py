@@ -1,7 +1,7 @@
 """Mouth crops at the video's own frame times, and their normalisation for lighting."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import cv2
@@ -38,13 +38,17 @@ class Mouths:
     boxes: Float[np.ndarray, "video_frames 4"]
     found: Bool[np.ndarray, " video_frames"]
     tracked: bool = False  # the box follows the face
+    delay: float = 0.0  # seconds added to the file's own times, to meet the sound
 
     def __post_init__(self) -> None:
         if not 0 < len(self.crops) == len(self.times) == len(self.boxes) == len(self.found):
             raise InputError("mouths need a time, a box and a found flag for each of at least one crop")
 
     def __getitem__(self, frames: slice | np.ndarray) -> "Mouths":
-        return Mouths(self.crops[frames], self.times[frames], self.boxes[frames], self.found[frames], self.tracked)
+        return replace(self, **{name: getattr(self, name)[frames] for name in ("crops", "times", "boxes", "found")})
+
+    def delayed(self, seconds: float) -> "Mouths":
+        return replace(self, times=self.times + seconds, delay=self.delay + seconds)
 
     @property
     def interval(self) -> float:

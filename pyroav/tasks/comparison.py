@@ -19,6 +19,7 @@ from pyroav.media import Recording, atomic_output
 from pyroav.media.output import PathLike
 from pyroav.parts import Coupled, Frames
 from pyroav.parts.coupled import seeded
+from pyroav.progress import warning_once
 from pyroav.tasks.holding_out import SNR_DB, NoisyTest, held_out, runs
 from pyroav.tasks.listening import watches
 from pyroav.tasks.matching import distances
@@ -77,6 +78,7 @@ class Comparison:
         return "\n".join([*lines, "", *self.notes])
 
 
+@warning_once()
 def compare(
     model: Coupled,
     clips: Any,

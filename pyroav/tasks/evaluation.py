@@ -11,7 +11,7 @@ import numpy as np
 from pyroav.errors import InputError
 from pyroav.media import MouthChoice, Recording
 from pyroav.parts import Coupled
-from pyroav.progress import progress_bar
+from pyroav.progress import progress_bar, warning_once
 from pyroav.tasks import evaluation_conditions as conditions
 from pyroav.tasks import evaluation_material as material
 from pyroav.tasks.enhancement import enhance
@@ -29,6 +29,7 @@ WIDEST_SNR = 60
 Scored = tuple[Weights | str, float, int, Scores]
 
 
+@warning_once()
 def evaluate(
     clips: Source | Sequence[Source],
     interference: Source | Sequence[Source],

@@ -19,6 +19,7 @@ from pyroav.media.picture import Picture, read_pictures, warp
 from pyroav.parts import Coupled
 from pyroav.tasks.listening import watches
 from pyroav.tasks.recordings import Source, read, require_lips, require_sound
+from pyroav.tasks.synchrony import in_sync
 from pyroav.tasks.training import SHORTEST_ENROLMENT_SECONDS
 
 ENROLMENT_SECONDS = 30.0
@@ -42,7 +43,7 @@ def read_clips(model: Coupled, sources: Sequence[Source], mouth: MouthChoice, pr
             require_sound(clip := read(model, source, mouth=mouth, video=watches(model), progress=progress))
             if "video" in model.streams:
                 require_lips(clip)
-            clips.append(clip)
+            clips.append(in_sync(clip))  # now, because an offset can hide in a short mixture
         except InputError as complaint:
             if source in named or source in in_memory:
                 raise
@@ -111,7 +112,9 @@ def fixed_box_mouths(clip: Recording, seed: int | None = None) -> Mouths:
     def pictures() -> Iterator[tuple[float, Picture]]:
         with open_input(cast(Path, clip.source)) as container:
             if stream := picture_stream(container):
-                yield from read_pictures(Reader(container), stream, mouths.times[0], mouths.times[-1])
+                first, last = mouths.times[[0, -1]] - mouths.delay + [-1e-6, 1e-6]
+                for time, picture in read_pictures(Reader(container), stream, first, last):
+                    yield time + mouths.delay, picture
 
     if (first := next(pictures(), None)) is None:
         raise InputError(f"{clip.name}: its pictures can no longer be read")

@@ -81,7 +81,7 @@ class Synchrony:
         recording = recording or self.recording
         if not self.correction or recording.mouths is None:
             return recording
-        return recording.with_mouths(replace(recording.mouths, times=recording.mouths.times + self.correction))
+        return recording.with_mouths(recording.mouths.delayed(self.correction))
 
     def save(self, path: PathLike) -> None:
         """Write the sound moved to meet the picture, at its own length. A video gets the picture untouched."""

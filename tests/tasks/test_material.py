@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import pyroav as pav
-from pyroav.datasets import covered, format_labels, load_material, snr
+from pyroav import load_material
+from pyroav.datasets import covered, format_labels, snr
 from pyroav.media import save_video
 
 MOUTH = pav.datasets.Utterance.mouth
@@ -69,7 +70,7 @@ def test_no_more_is_read_than_was_asked_for(corpus):
 def test_late_sound_is_allowed_for_in_both_parts(tmp_path):
     said = pav.SyntheticTalker().speak(15, seed=4)
     said.save(tmp_path / "late.mkv", pav.Sound(np.roll(said.sound.samples, 4800), 16_000))
-    material = load_material(tmp_path / "late.mkv", mouth=MOUTH, align=pav.in_sync)
+    material = load_material(tmp_path / "late.mkv", mouth=MOUTH)
     for part in (material.enrolment, material.test):
         assert abs(pav.sync(part).audio_late_ms) < 40
 

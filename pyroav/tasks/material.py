@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
@@ -18,6 +18,7 @@ from pyroav.datasets.talker import SyntheticTalker
 from pyroav.errors import InputError
 from pyroav.media import MouthChoice, Mouths, Recording, Sound, load
 from pyroav.media.output import PathLike
+from pyroav.tasks.synchrony import in_sync
 
 LEAST_SECONDS = 15.0
 _ENROLMENT_SHARE = 2 / 3
@@ -72,7 +73,6 @@ def load_material(
     seconds: float = 45.0,
     rival: PathLike | None = None,
     mouth: MouthChoice = "auto",
-    align: Callable[[Recording], Recording] | None = None,
 ) -> Material:
     """Clean speech to learn from and to test on, and a rival to mix into it.
 
@@ -82,7 +82,6 @@ def load_material(
         seconds: the most to read. The source must hold at least 15 s.
         rival: a file of interference. By default it is a second synthetic voice.
         mouth: as in `load`.
-        align: usually `pyroav.in_sync`. An offset that is plain in all the clean speech can hide in a short mixture.
     """
     if not LEAST_SECONDS <= seconds < math.inf:
         raise InputError(f"material must last a finite time of at least {LEAST_SECONDS:g} s, not {seconds}")
@@ -100,7 +99,8 @@ def load_material(
     whole, words = _joined(clips, "the synthetic talker" if source is None else str(source))
     words = [word for word in words if word.end <= min(seconds, total)]
     whole = whole.excerpt(end=seconds)
-    return Material(align(whole) if align else whole, words, other, source is None)
+    # An offset that is plain in all the clean speech can hide in a short mixture.
+    return Material(in_sync(whole), words, other, source is None)
 
 
 def _babble(seconds: float) -> Iterator[Clip]:
