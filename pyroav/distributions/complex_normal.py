@@ -17,11 +17,13 @@ def power(spectrum: Complex[Tensor, "*shape"]) -> Float[Tensor, "*shape"]:
 
 
 class ComplexNormal(TorchDistribution):
-    """CN(z | loc, variance) = exp(-|z - loc|^2 / variance) / (pi variance).
+    """The circular complex Gaussian.
+
+        CN(z | loc, variance) = exp(-|z - loc|^2 / variance) / (pi variance)
 
     Args:
         loc: the complex mean.
-        variance: E|z - loc|^2, which the real and imaginary parts share equally.
+        variance: the mean squared distance from it, which the real and imaginary parts share equally.
     """
 
     arg_constraints = {"_variance": constraints.positive}  # noqa: RUF012

@@ -46,6 +46,7 @@ class MarkovChain(TorchDistribution):
         return chains.smooth(self.chain, self.evidence)
 
     def pair_marginals(self) -> Float[Tensor, "frames-clips states states"]:
+        """The joint probabilities of each frame's state and the next one's, within each clip."""
         return chains.pair_marginals(self.chain, self.smoothed)
 
     @property

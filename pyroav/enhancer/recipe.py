@@ -11,11 +11,13 @@ from pyroav.errors import InputError
 
 @dataclass(frozen=True)
 class Recipe:
-    """Attributes:
-    noise_states: components of the noise mixture.
-    adaptation_passes: iterations of EM on that mixture and the speech's level.
-    rounds: how often the refiner chooses its examples afresh from its own output; 0 leaves the model's gain.
-    steps: the refiner's training steps in each round.
+    """How hard the default enhancer works. `enhance` and `detect` take one.
+
+    Attributes:
+        noise_states: components of the noise mixture.
+        adaptation_passes: iterations of EM on that mixture and the speech's level.
+        rounds: how often the refiner chooses its examples afresh from its own output; 0 leaves the model's gain.
+        steps: the refiner's training steps in each round.
     """
 
     noise_states: int = 32

@@ -1,4 +1,4 @@
-"""Yuhas, Goldstein, Jenkins and Sejnowski (1989): spectral envelopes from lips, fused with sound to name vowels."""
+"""Sejnowski, Yuhas, Goldstein and Jenkins (1989): spectral envelopes from lips, fused with sound to name vowels."""
 
 from pyroav.envelopes.bayes import BayesianFusion
 from pyroav.envelopes.cepstra import degrade, envelope

@@ -88,6 +88,7 @@ class BayesianFusion:
         return {"lapse": lapse, "vowel": vowel, "level": level, "clean": clean, "heard": heard, "seen": seen}
 
     def guide(self, heard: Observed, seen: Observed) -> None:
+        """The exact posterior, as a Pyro program."""
         probs, token = self.infer(heard, seen).probs, torch.arange(len(heard))
         expected, surprise = self._from_lips(heard, seen)
         with pyro.plate("tokens", len(heard)):
@@ -105,6 +106,7 @@ class BayesianFusion:
         return expected, _times(heard[:, None, None] - expected, self._axes)
 
     def infer(self, heard: Observed, seen: Observed) -> Belief:
+        """Each token's probabilities over lapses, vowels and noise levels, and its log evidence."""
         surprise, variance = self._from_lips(heard, seen)[1], self._heard_variance
         distance = _times(surprise.square(), variance.reciprocal().mT)
         by_ear = -(distance + (2 * torch.pi * variance).log().sum(-1)[:, None]) / 2

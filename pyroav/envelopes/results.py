@@ -12,7 +12,8 @@ class Curves:
     """One estimator in every fusion. Each list runs over the SNRs.
 
     Attributes:
-        accuracy, envelope_error: for audio, video, average, weighted, sigma_pi and bayesian.
+        accuracy: for audio, video, average, weighted, sigma_pi and bayesian.
+        envelope_error: for the same.
         bayesian_clean: both measures for the posterior mean of the token's own envelope. The bayesian curves are
             for that of its vowel's typical envelope.
         weight: the lips' share, as the "best" at each SNR and on the fitted "line".
@@ -25,6 +26,7 @@ class Curves:
     weight: dict[str, list[float]]
 
     def rows(self, measure: str) -> dict[str, list[float]]:
+        """Every curve of "accuracy" or "envelope_error", by fusion."""
         return {**getattr(self, measure), "bayesian_clean": self.bayesian_clean[measure]}
 
 

@@ -50,10 +50,12 @@ class Tokens:
 
     @property
     def envelopes(self) -> Float[np.ndarray, "tokens points"]:
+        """The envelope of each token's chosen frame."""
         return self.nearby_envelopes[:, NEIGHBOURS.index(0)]
 
     @property
     def images(self) -> Float[np.ndarray, "tokens pixels"]:
+        """The lips on each token's chosen frame."""
         return self.nearby_images[:, REACH].astype(float)
 
     def __len__(self) -> int:
@@ -64,6 +66,7 @@ class Tokens:
 
     @classmethod
     def join(cls, several: Sequence["Tokens"]) -> "Tokens":
+        """Several sets of tokens as one."""
         return cls(*(np.concatenate([getattr(tokens, field.name) for tokens in several]) for field in fields(cls)))
 
 

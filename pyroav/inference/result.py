@@ -11,6 +11,8 @@ from pyroav.parts import Coupled, Posterior
 
 
 class Step(NamedTuple):
+    """The objective in nats per frame, after so many passes and seconds."""
+
     passes: int  # over the data
     seconds: float
     bound: float  # nats per frame, with the log prior of any parameter that has one
@@ -43,6 +45,7 @@ class Fit:
 
     @property
     def seconds(self) -> float:
+        """How long the fit took."""
         return self.history[-1].seconds
 
     @property

@@ -19,6 +19,8 @@ Evidence = dict[str, Float[Tensor, "frames values"]]  # the total about each dis
 
 
 class Census(NamedTuple):
+    """How many frames and clips there are, and how many frames each stream has and each state explains."""
+
     frames: int
     clips: int
     seen: dict[str, int]  # the frames that each stream has

@@ -9,11 +9,12 @@ from pyroav.errors import InputError
 class FrontEnd:
     """How sound is framed and mouths are cropped. A model file stores the one it was fitted with.
 
-    :param sample_rate: rate in Hz at which the model hears the sound.
-    :param window: samples in an STFT frame; even.
-    :param hop: samples between frames; at most half a window.
-    :param mouth_size: rows and columns of the lip box, in crop pixels.
-    :param margin: crop pixels on every side of the lip box, in which the latent shift moves.
+    Args:
+        sample_rate: rate in Hz at which the model hears the sound.
+        window: samples in an STFT frame; even.
+        hop: samples between frames; at most half a window.
+        mouth_size: rows and columns of the lip box, in crop pixels.
+        margin: crop pixels on every side of the lip box, in which the latent shift moves.
     """
 
     sample_rate: int = 16_000
@@ -37,15 +38,18 @@ class FrontEnd:
 
     @property
     def bins(self) -> int:
+        """Frequency bins in a frame."""
         return self.window // 2 + 1
 
     @property
     def crop_size(self) -> tuple[int, int]:
+        """Rows and columns of the lip box with its margin."""
         rows, columns = self.mouth_size
         return rows + 2 * self.margin, columns + 2 * self.margin
 
     @property
     def frame_rate(self) -> float:
+        """Frames a second."""
         return self.sample_rate / self.hop
 
 

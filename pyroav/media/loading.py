@@ -36,14 +36,15 @@ def load(
 ) -> Recording:
     """Read a file's sound and mouth crops. A file that lacks one of them loads with that one None.
 
-    :param mouth: "auto" finds and follows the largest face; "whole" is for video already cropped to the lips;
-        (x, y, width, height) is a fixed lip box in displayed pixels.
-    :param start: seconds from which to read, as a player shows them.
-    :param end: seconds up to which to read. An end beyond the file's means its end.
-    :param video: False skips the picture.
-    :param audio: another file to take the sound from, which starts together with this one.
-    :param track: the sound track, counted from 1, in place of the one that a player chooses.
-    :param cache: a folder that keeps the crops for next time; by default the one that PYROAV_CACHE names, or none.
+    Args:
+        mouth: "auto" finds and follows the largest face; "whole" is for video already cropped to the lips;
+            (x, y, width, height) is a fixed lip box in displayed pixels.
+        start: seconds from which to read, as a player shows them.
+        end: seconds up to which to read. An end beyond the file's means its end.
+        video: False skips the picture.
+        audio: another file to take the sound from, which starts together with this one.
+        track: the sound track, counted from 1, in place of the one that a player chooses.
+        cache: a folder that keeps the crops for next time; by default the one that PYROAV_CACHE names, or none.
     """
     return _Loader(path, mouth, start, end, front_end, video, audio, track, cache, progress).read(every_face=False)[0]
 

@@ -24,13 +24,16 @@ from pyroav.paging import piecewise
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Recording:
-    """Frame t lies `t * hop / sample_rate` seconds after the first sample of the sound, or else the first picture.
+    """Sound and mouth crops on one timeline. Make one with `load` or `from_arrays`.
 
-    :param start: where frame 0 lies on the file's own timeline, the one a player shows. `times`, `mouths.times` and
-        `excerpt` all use that timeline.
-    :param is_excerpt: whether this is a stretch of its source and not all of it.
-    :param sound_source: the file that the sound came from, if that is not `source`.
-    :param track: the sound track that was asked for, counted from 1; None for the one that a player chooses.
+    Frame t lies `t * hop / sample_rate` seconds after the first sample of the sound, or else the first picture.
+
+    Args:
+        start: where frame 0 lies on the file's own timeline, the one a player shows. `times`, `mouths.times` and
+            `excerpt` all use that timeline.
+        is_excerpt: whether this is a stretch of its source and not all of it.
+        sound_source: the file that the sound came from, if that is not `source`.
+        track: the sound track that was asked for, counted from 1; None for the one that a player chooses.
     """
 
     sound: Sound | None
@@ -86,17 +89,20 @@ class Recording:
 
     @property
     def duration(self) -> float:
+        """In seconds."""
         if self.sound is None and self.mouths is not None:
             return float(self.mouths.times[-1]) + self.mouths.interval - self.start
         return self._needed_sound().duration
 
     @property
     def frames(self) -> int:
+        """How many frames there are."""
         length = round(self.duration * self.front_end.sample_rate) if self.waveform is None else len(self.waveform)
         return count_frames(length, self.front_end.hop)
 
     @property
     def times(self) -> Float[np.ndarray, " frames"]:
+        """Of each frame, in seconds on the file's timeline."""
         return self.start + np.arange(self.frames) / self.front_end.frame_rate
 
     @cached_property
@@ -106,6 +112,7 @@ class Recording:
 
     @cached_property
     def spectrum(self) -> Complex[Tensor, "frames bins"] | None:
+        """The STFT of `waveform`; None without sound."""
         return None if self.waveform is None else stft(self.waveform, self.front_end.window, self.front_end.hop)
 
     @cached_property
@@ -119,6 +126,7 @@ class Recording:
 
     @cached_property
     def lips_visible(self) -> Bool[Tensor, " frames"]:
+        """Whether each frame has a picture near it that shows a face."""
         if self.mouths is None:
             return torch.zeros(self.frames, dtype=torch.bool)
         return torch.from_numpy(self.mouths.nearest(self.times)[1])
@@ -133,6 +141,7 @@ class Recording:
         return replace(self, sound=sound)
 
     def with_mouths(self, mouths: Mouths | None) -> "Recording":
+        """The same sound with other mouth crops, or none."""
         return replace(self, mouths=mouths)
 
     def excerpt(self, start: float | None = None, end: float | None = None) -> "Recording":

@@ -52,6 +52,7 @@ class Sound:
 
     @property
     def duration(self) -> float:
+        """In seconds."""
         return self.samples.shape[1] / self.rate
 
     @cached_property

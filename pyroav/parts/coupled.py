@@ -74,6 +74,7 @@ class Coupled(Part):
 
     @property
     def streams(self) -> dict[str, Stream]:
+        """The streams, by name."""
         return {name: child for name, child in self.named_children() if isinstance(child, Stream)}
 
     def variables(self, streams: Iterable[str] | None = None) -> dict[str, Variable]:
@@ -244,6 +245,7 @@ class Coupled(Part):
 
     @property
     def trainable(self) -> list[str]:
+        """The names of the parameters that are not frozen."""
         return [name for name, parameter in self.named_values().items() if parameter.stored.requires_grad]
 
     @contextmanager

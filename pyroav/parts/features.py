@@ -17,7 +17,9 @@ _FLOOR = 1e-4  # of the features' variance
 
 
 class Features(Stream):
-    """observed | state ~ N(mean[state], variance). The states share their variance, so hundreds can be learned.
+    """A few real numbers on each frame. The states share their variance, so hundreds can be learned.
+
+        observed | state ~ N(mean[state], variance)
 
     Args:
         dimensions: numbers in a frame.

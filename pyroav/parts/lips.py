@@ -35,9 +35,13 @@ class Aligned(NamedTuple):
 
 
 class Lips(Stream):
-    """factors | state ~ N(factor_mean[state], factor_variance[state]);
-    template | factors ~ N(loadings factors + mean, template_variance);  shift ~ Uniform;
-    the image shows the template at that shift, with `pixel_variance`, over a plain Gaussian background.
+    """An image of the lips, as a sprite at a latent place.
+
+        factors | state ~ N(factor_mean[state], factor_variance[state])
+        template | factors ~ N(loadings factors + mean, template_variance)
+        shift ~ Uniform
+
+    The image shows the template at that shift, with `pixel_variance`, over a plain Gaussian background.
 
     The guide is q(factors | state) q(template | factors) q(shift), and expectations over the shift are FFT
     correlations. Hershey et al. (2004), sections 3 and 4.

@@ -75,6 +75,7 @@ class Microphones(Stream):
         return torch.complex(angles.cos(), angles.sin())
 
     def gain(self, source: str) -> Complex[Tensor, " bins"]:
+        """The complex gain of "speech" or "noise" from the first microphone to the second."""
         return torch.complex(*getattr(self, f"{source}_gain").unbind(-1))
 
     @staticmethod
@@ -84,6 +85,7 @@ class Microphones(Stream):
 
     @staticmethod
     def split(observed: Observed) -> Parts:
+        """The inverse of `join`."""
         first, second, powers = observed.unbind(-2)
         return first, second, powers.real, powers.imag
 

@@ -73,6 +73,7 @@ class Part(nn.Module):
         stored.copy_(transform_to(self._constraints[name]).inv(value).clamp_min(IMPOSSIBLE))
 
     def unconstrained(self, name: str) -> Tensor:
+        """The tensor that optimisers move for a declared parameter."""
         return self.get_parameter(f"{name}_unconstrained")
 
     def log_probs(self, name: str) -> Tensor:
@@ -82,6 +83,7 @@ class Part(nn.Module):
         return self.unconstrained(name).log_softmax(-1)
 
     def floor(self, name: str) -> Tensor | None:
+        """A positive parameter's floor; None for any other."""
         return self._buffers.get(f"{name}_floor")
 
     def set_floor(self, name: str, floor: Tensor | float) -> None:
@@ -92,6 +94,7 @@ class Part(nn.Module):
             self._assign(name, value)
 
     def prior(self, name: str) -> Prior | None:
+        """A parameter's prior, if it has one."""
         return self.priors.get(name)
 
     def learns(self, name: str) -> bool:

@@ -37,7 +37,10 @@ def spectral_evidence(variance: Float[Tensor, "states bins"]) -> Callable[[Tenso
 
 
 class Speech(Stream):
-    """clean | state ~ CN(0, variance[state]);  observed | clean ~ CN(gain * clean, noise_variance).
+    """A spectrum of speech, heard through a gain in steady noise.
+
+        clean | state ~ CN(0, variance[state])
+        observed | clean ~ CN(gain * clean, noise_variance)
 
     The posterior of the clean spectrum given the state is exact: a Wiener filter. An EM iteration is two
     [frames, bins] by [bins, states] products. Hershey et al. (2004), section 2.

@@ -30,7 +30,10 @@ class HeardInNoise(Heard):
 
 
 class SpeechInNoise(Speech):
-    """clean | state ~ CN(0, variance[state]);  observed ~ CN(gain * clean, noise_variance[noise_state]).
+    """A spectrum of speech, in noise that has states of its own.
+
+        clean | state ~ CN(0, variance[state])
+        observed | clean, noise_state ~ CN(gain * clean, noise_variance[noise_state])
 
     With `Independent` noise states, the pair (state, noise state) is inferred exactly. With `Markov` ones, the two
     chains are updated in turn. Either way the stream's weight tempers each pair's likelihood, and not the noise

@@ -57,15 +57,18 @@ class Variable(Part):
         self.size = size
 
     def model(self, name: str, lengths: Sequence[int], frames: pyro.plate) -> Int[Tensor, "*batch frames"]:
+        """Its site in the Pyro program, for clips of these lengths."""
         raise NotImplementedError
 
     def preamble(self, name: str, lengths: Sequence[int], belief: Belief | None = None) -> None:
         """Sites outside the plate of frames, which Pyro wants before any inside it: the guide's, if given a belief."""
 
     def posterior(self, evidence: Float[Tensor, "frames values"], lengths: Sequence[int]) -> Belief:
+        """The belief, given each frame's log evidence for each value."""
         raise NotImplementedError
 
     def guide(self, name: str, belief: Belief, lengths: Sequence[int], frames: pyro.plate, tail: float) -> Tensor:
+        """Its site in the guide. Enumeration may skip `tail` of the belief."""
         with frames:
             return pyro.sample(name, SparseCategorical(belief.log_probs, tail), infer={"enumerate": "parallel"})
 

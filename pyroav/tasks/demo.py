@@ -27,7 +27,8 @@ class Demo:
     """What the demo made. `plots.spectrograms(demo.enhanced, demo.clean)` draws it.
 
     Attributes:
-        before, after: SI-SDR in dB of the mixture and of the enhanced sound. Both voices are synthetic.
+        before: SI-SDR in dB of the mixture. Both voices are synthetic.
+        after: the same for the enhanced sound.
     """
 
     fit: Fit
@@ -39,6 +40,7 @@ class Demo:
 
     @property
     def gain(self) -> float:
+        """The SI-SDR gained, in dB."""
         return self.after - self.before
 
 

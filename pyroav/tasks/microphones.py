@@ -54,6 +54,7 @@ class Stereo:
 
     @property
     def times(self) -> Series:
+        """Of each step, in seconds on the file's timeline."""
         return self.recording.start + np.arange(len(self.belief)) * _STRETCH / self.recording.front_end.frame_rate
 
     @property

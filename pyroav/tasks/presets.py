@@ -21,7 +21,7 @@ PRESETS: dict[str, Callable[[], Coupled]] = {"default": Talker, "paper": paper}
 
 
 def preset(name: str = "default") -> Coupled:
-    """A new, unfitted model."""
+    """A new, unfitted model: "default", which is a `Talker`, or "paper", the coupled model of 2004."""
     if name not in PRESETS:
         raise InputError(f"unknown preset {name!r}; choose from {', '.join(PRESETS)}")
     return PRESETS[name]()

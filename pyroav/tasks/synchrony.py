@@ -58,6 +58,7 @@ class Synchrony:
 
     @property
     def confident(self) -> bool:
+        """Whether the confidence is high enough to report an offset."""
         return self.confidence >= CONFIDENT
 
     @property

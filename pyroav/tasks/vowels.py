@@ -19,11 +19,11 @@ SYNTHETIC_SECONDS = (90, 30)  # to train and to test
 def vowels(
     train: Clips | None = None, test: Clips | None = None, *, mouth: MouthChoice = "auto", seed: int = 0
 ) -> VowelResults:
-    """Recognise vowels in noise from sound, from lips, and from each fusion of them (Yuhas et al., 1989).
+    """Recognise vowels in noise from sound, from lips, and from each fusion of them (Sejnowski et al., 1989).
 
     Args:
-        train, test: clean clips of one talker, or folders of them, with word boundaries that `read_words` finds.
-            With neither, the synthetic talker speaks.
+        train: clean clips of one talker, or folders of them, with word boundaries that `read_words` finds.
+        test: other such clips. With neither, the synthetic talker speaks.
         mouth: as in `load`.
         seed: fixes the split, the starts and the noise.
     """

@@ -17,6 +17,8 @@ _LIBRARIES = (*torch.__path__, *pyro.__path__)
 
 
 class Finding(NamedTuple):
+    """The outcome of one check of a part, or of one of its parameters, sites or statistics."""
+
     check: str
     subject: str  # a part, or the dotted name of one of its parameters, sites or statistics
     status: Status
@@ -53,10 +55,12 @@ class Report:
 
     @property
     def failures(self) -> list[Finding]:
+        """The findings that failed, in the order of the checks."""
         return [finding for finding in self.findings if finding.status == "failed"]
 
     @property
     def skipped(self) -> list[Finding]:
+        """The findings whose check needs a method that the part lacks."""
         return [finding for finding in self.findings if finding.status == "skipped"]
 
     def __bool__(self) -> bool:
