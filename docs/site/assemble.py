@@ -78,7 +78,8 @@ def api_reference():
         lines = [title.capitalize(), "=" * len(title), "", summaries[title], ""]
         for module, name in sorted(names, key=lambda place: place[1].lower()):
             kind = "class" if inspect.isclass(getattr(sys.modules[module], name)) else "function"
-            lines += [f".. auto{kind}:: {module}.{name}", *["   :show-inheritance:"] * (title == "parts"), ""]
+            options = ["   :show-inheritance:"] if (title, kind) == ("parts", "class") else []
+            lines += [f".. auto{kind}:: {module}.{name}", *options, ""]
         yield f"{title}.rst", "\n".join(lines)
         public = [(module, name) for module, name in names if (title, module, name) not in MENTIONED]
         links = ", ".join(f"{{py:obj}}`~{module}.{name}`" for module, name in public)
