@@ -1,12 +1,13 @@
 """Inference on observations that are too long to hold at once."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from pyroav.paging import piecewise
-from pyroav.parts import Coupled, Posterior
+from pyroav.parts import Coupled, Frames, Posterior
 
 PIECE_FRAMES = 4000
 _CONTEXT_FRAMES = 250  # on each side: five seconds, in which a chain forgets where it started
@@ -25,6 +26,14 @@ def infer_in_pieces(
 
     def rows(index: Tensor, *series: Tensor) -> Tensor:
         report(int(index[0]) / frames)
-        return read(model.infer(dict(zip(given, series, strict=True))))
+        return read(model.infer(_frames(model, dict(zip(given, series, strict=True)))))
 
     return piecewise(rows, torch.arange(frames), *given.values(), size=PIECE_FRAMES, context=_CONTEXT_FRAMES)
+
+
+def _frames(model: Coupled, piece: Mapping[str, Tensor]) -> Frames:
+    """`model.frames`, which refuses a piece that lies wholly in a gap. There the beliefs are to be the priors."""
+    if not all(series.isnan().reshape(len(series), -1).any(1).all() for series in piece.values()):
+        return model.frames(piece)
+    filled = model.frames({name: torch.ones_like(series) for name, series in piece.items()})
+    return replace(filled, present={name: ~everywhere for name, everywhere in filled.present.items()})

@@ -63,6 +63,16 @@ def test_tracking(scene, both_ways):
     np.testing.assert_allclose(*both_ways(lambda take: pav.track(scene.model, take).position), atol=0.01)
 
 
+def test_a_face_that_is_gone_for_a_whole_piece(scene, talker, both_ways):
+    def results(take):
+        left = take.with_mouths(replace(take.mouths, found=take.mouths.times < 2))
+        spectra = (pav.predict_spectra(model, left).mean for model in (scene.model, talker))
+        return pav.track(scene.model, left).position, *spectra
+
+    for whole, pieced in zip(*both_ways(results), strict=True):
+        np.testing.assert_allclose(pieced, whole, atol=0.01 * np.nanstd(whole))
+
+
 def test_locating(both_ways):
     np.testing.assert_allclose(*both_ways(lambda take: pav.locate(take).probability), atol=1e-3)
 
