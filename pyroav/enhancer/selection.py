@@ -20,7 +20,7 @@ def at_most(frames: int, recordings: Sequence[Recording], workers: Workers = ALO
 
     The stretches are spread evenly over those that show a face, and over the others only if there is room.
     """
-    heard = [recording for recording in recordings if recording.sound is not None]
+    heard = [recording for recording in recordings if recording.sound is not None and not recording.sound.is_silent]
     shares = workers.gather([_stretches(recording) for recording in heard])
     every = [
         ((rank, number, stretch), shows_face)

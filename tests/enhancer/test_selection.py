@@ -27,6 +27,12 @@ def test_a_short_enrolment_is_left_as_it_is():
     assert at_most(1000, recordings) == [recordings[0], recordings[2]]
 
 
+def test_a_silent_clip_is_not_learned_from():
+    """Its lips would teach that speech sounds like nothing."""
+    spoken, silent = clock(3), clock(4).with_sound(pav.Sound(np.zeros(64_000), 16_000))
+    assert at_most(1000, [silent, spoken]) == [spoken]
+
+
 def test_stretches_are_spread_and_keep_lips_and_sound_together():
     whole = clock(240, start=7.3)
     (kept,) = at_most(4000, [whole])
