@@ -3,6 +3,9 @@
 import re
 from importlib.metadata import version as installed_version
 
+from numpy.typing import ArrayLike
+from sphinx.util.typing import stringify_annotation
+
 project = "pyroav"
 release = installed_version("pyroav")
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx.ext.mathjax", "sphinx-mathjax-offline"]
@@ -31,18 +34,25 @@ html_css_files = ["style.css"]
 html_copy_source = False
 html_show_copyright = False
 
+HIDDEN_COLON = "\N{MODIFIER LETTER COLON}"
+
 
 def prepare_docstring(app, what, name, thing, options, lines):
     text = "\n".join(lines)
     # An indented paragraph is equations or code, whose layout matters.
     text = re.sub(r"^(\S.*)\n\n(?= )", r"\1\n\n.. code-block:: text\n\n", text, flags=re.MULTILINE)
-    if text and what in ("property", "attribute"):
-        text = f": {text}"  # or Napoleon would take all before the first colon for a type
+    if what in ("property", "attribute"):
+        text = text.replace(":", HIDDEN_COLON)  # or Napoleon would take all before the first for a type
     lines[:] = text.split("\n")
 
 
-def hide_default_factories(app, what, name, thing, options, signature, returns):
-    return signature and signature.replace("<factory>", "..."), returns
+def restore_colons(app, what, name, thing, options, lines):
+    lines[:] = [line.replace(HIDDEN_COLON, ":") for line in lines]
+
+
+def shorten_signature(app, what, name, thing, options, signature, returns):
+    array_like = stringify_annotation(ArrayLike, "smart")
+    return signature and signature.replace("<factory>", "...").replace(array_like, "ArrayLike"), returns
 
 
 def skip_tuple_fields(app, what, name, thing, skip, options):
@@ -51,5 +61,6 @@ def skip_tuple_fields(app, what, name, thing, skip, options):
 
 def setup(app):
     app.connect("autodoc-process-docstring", prepare_docstring, priority=100)  # before Napoleon's
-    app.connect("autodoc-process-signature", hide_default_factories)
+    app.connect("autodoc-process-docstring", restore_colons, priority=900)
+    app.connect("autodoc-process-signature", shorten_signature)
     app.connect("autodoc-skip-member", skip_tuple_fields)
