@@ -16,8 +16,8 @@ from pyroav.enhancer.practice import Practice
 from pyroav.enhancer.recipe import Request
 from pyroav.enhancer.refiner import Cues
 from pyroav.enhancer.scene import Scene
-from pyroav.enhancer.series import moving
-from pyroav.enhancer.talker import Talker, as_cues, spread_stretches
+from pyroav.enhancer.series import moving, spread_stretches
+from pyroav.enhancer.talker import Talker, as_cues
 from pyroav.media import Recording
 from pyroav.paging import piecewise
 
@@ -78,7 +78,7 @@ def _separate(talker: Talker | None, scene: Scene, sample: Spectrum | None, requ
     level = piecewise(lambda piece: piece.mean(1, keepdim=True), bands)
     unit = 1 / (float(level.mean()) + 1e-24)
     whole = len(scene) <= _LEARNED_FRAMES
-    learned = torch.arange(len(scene)) if whole else spread_stretches(len(scene), _LEARNED_FRAMES)
+    learned = spread_stretches(len(scene), _LEARNED_FRAMES)
     # With slow changes of level taken out, one refiner serves all of a long recording.
     scale = torch.full_like(level, unit) if whole else unit / moving(unit * level, _LEVEL_FRAMES).clamp_min(1e-3)
     lesson = scene[learned]

@@ -45,3 +45,10 @@ def context_window(
     offsets = torch.tensor(lags)
     window = series[(frames[:, None] + offsets).clamp(0, len(series) - 1)]
     return (window * torch.exp(-offsets.abs() / fade)[:, None]).flatten(1)
+
+
+def spread_stretches(frames: int, wanted: int, length: int = 250) -> Int[Tensor, " chosen"]:
+    """Every frame or, if they are more than `wanted`, about that many in 5 s stretches spread evenly over them."""
+    if frames <= wanted:
+        return torch.arange(frames)
+    return (torch.linspace(0, frames - length, wanted // length).long()[:, None] + torch.arange(length)).flatten()

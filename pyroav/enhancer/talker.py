@@ -16,7 +16,7 @@ from pyroav.enhancer.pauses import without_background
 from pyroav.enhancer.refiner import Cues
 from pyroav.enhancer.remixing import Voice, at_speeds, waveform
 from pyroav.enhancer.scene import LipFeatures, Scene
-from pyroav.enhancer.series import moving
+from pyroav.enhancer.series import moving, spread_stretches
 from pyroav.errors import InputError
 from pyroav.inference import start
 from pyroav.inference.corpus import Corpus
@@ -207,8 +207,3 @@ def _variations(speech: Spectrum, projected: Float[Tensor, "frames dimensions"])
 def _from_first_face(recording: Recording, seconds: float) -> Recording:
     start = float(recording.times[recording.lips_visible.numpy()][0])
     return recording if recording.duration <= seconds else recording.excerpt(max(start, 0), start + seconds)
-
-
-def spread_stretches(frames: int, wanted: int, length: int = 250) -> Tensor:
-    """About `wanted` of the frames, as 5 s stretches spread evenly over them all."""
-    return (torch.linspace(0, frames - length, wanted // length).long()[:, None] + torch.arange(length)).flatten()

@@ -14,7 +14,8 @@ from pyroav.enhancer import separation
 from pyroav.enhancer.recipe import Recipe, Request
 from pyroav.enhancer.scene import Scene
 from pyroav.enhancer.separation import Separation
-from pyroav.enhancer.talker import Talker, spread_stretches
+from pyroav.enhancer.series import spread_stretches
+from pyroav.enhancer.talker import Talker
 from pyroav.errors import InputError
 from pyroav.inference import adapt
 from pyroav.media import FrontEnd, Recording

@@ -14,7 +14,8 @@ from torch.nn import functional
 
 from pyroav.enhancer.bands import HERTZ_PER_BIN, band_power, fine
 from pyroav.enhancer.scene import lip_features
-from pyroav.enhancer.talker import Talker, as_spectrum, spread_stretches
+from pyroav.enhancer.series import spread_stretches
+from pyroav.enhancer.talker import Talker, as_spectrum
 from pyroav.errors import InputError
 from pyroav.media import FrontEnd, Mouths, Recording, Sound
 from pyroav.paging import pieces, piecewise
@@ -107,8 +108,8 @@ def states_from_sound(model: Coupled, recording: Recording) -> Probs:
     """With the gain and noise set for this recording, so that its level does not matter."""
     adapted = copy.deepcopy(model)
     audio, observed = adapted.streams["audio"], observed_sound(adapted, recording)
-    if len(heard := cast(Tensor, observed["audio"])) > _CALIBRATION_FRAMES:
-        heard = piecewise(heard.__getitem__, spread_stretches(len(heard), _CALIBRATION_FRAMES))
+    heard = cast(Tensor, observed["audio"])
+    heard = piecewise(heard.__getitem__, spread_stretches(len(heard), _CALIBRATION_FRAMES))
     heard, size = adapted.frames({"audio": heard}).values["audio"], model.state.size
     audio.calibrate(heard, model.started.new_full((len(heard), size), 1 / size), None)
     audio.weight = min(1.0, _INDEPENDENT_BINS / heard[0].numel())

@@ -7,10 +7,11 @@ from typing import cast
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from scipy.special import expit
 from torch import Tensor
 
+from pyroav.enhancer.series import spread_stretches
 from pyroav.errors import InputError
 from pyroav.inference import em
 from pyroav.media import VIDEO_SUFFIXES, Mouths, Recording, Sound, save_with_picture
@@ -30,7 +31,7 @@ IN_SYNC_MS = 40.0  # talkers' own timing differs by half of this
 LEAST_SECONDS = 2.0
 _REACH = 50
 _EM_STEPS = 2
-_STRETCH_FRAMES, _MOST_STRETCHES = 250, 16
+_MOST_FRAMES = 4000
 _REVERSED_FRAMES = (70, 100, 130, 170, 220)
 
 
@@ -129,7 +130,8 @@ def measure_offset(recording: Recording) -> Synchrony:
         raise InputError(f"{recording.name}: finding an offset takes at least {LEAST_SECONDS:g} s of lips with sound")
     model = lag_model()
     lag = cast(Lag, model.streams["lag"])
-    data = model.frames({"lag": lag.observe(recording, _chosen_frames(recording))})
+    seen = recording.lips_visible.nonzero()[:, 0]
+    data = model.frames({"lag": lag.observe(recording, seen[spread_stretches(len(seen), _MOST_FRAMES)].numpy())})
     lag.initialise(data.values["lag"], torch.empty(0))
     model.started.fill_(1)
     for _ in range(_EM_STEPS):
@@ -141,15 +143,6 @@ def measure_offset(recording: Recording) -> Synchrony:
     at_offset = agreement[np.abs(offsets - seconds) <= 1.5 * STEP_SECONDS].max()
     confidence = float(expit(1.5 * (at_offset - EVEN_ODDS_AT)))
     return Synchrony(recording, 1000 * float(seconds), confidence, 1000 * offsets, agreement, posterior)
-
-
-def _chosen_frames(recording: Recording) -> Int[np.ndarray, " n"]:
-    """The frames with lips in sight or, if they are many, stretches spread evenly over them."""
-    seen = np.flatnonzero(recording.lips_visible.numpy())
-    if len(seen) <= _STRETCH_FRAMES * _MOST_STRETCHES:
-        return seen
-    starts = np.linspace(0, len(seen) - _STRETCH_FRAMES, _MOST_STRETCHES).astype(int)
-    return seen[(starts[:, None] + np.arange(_STRETCH_FRAMES)).ravel()]
 
 
 def _peak(values: Float[np.ndarray, " n"]) -> float:

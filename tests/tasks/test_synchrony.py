@@ -61,8 +61,8 @@ def test_in_sync_keeps_a_timing_that_fits_nearly_as_well(take):
 
 
 def test_a_long_recording_is_judged_by_stretches_in_which_the_lips_are_seen(take, monkeypatch):
-    monkeypatch.setattr(synchrony, "_STRETCH_FRAMES", 100)
-    monkeypatch.setattr(synchrony, "_MOST_STRETCHES", 3)
+    monkeypatch.setattr(synchrony.spread_stretches, "__defaults__", (100,))
+    monkeypatch.setattr(synchrony, "_MOST_FRAMES", 300)
     hidden = take.with_mouths(replace(take.mouths, found=take.mouths.times > 3))
     found = pav.sync(hidden.with_sound(late(take.waveform, 200)))
     assert len(found.posterior.data) == 300
