@@ -1,4 +1,4 @@
-"""Save a small model of each kind, with its bound on fixed frames: python tests/released/record.py
+"""Save a small model of each kind, with each stream's bound on fixed frames: python tests/released/record.py
 
 Run it once for each new format, and never change what it wrote for an earlier one.
 """
@@ -23,5 +23,5 @@ for name, model in {
     pav.save_model(model, folder / f"{name}.safetensors")
     frames = {stream: values[40:43].contiguous() for stream, values in model.frames(clip).values.items()}
     safetensors.torch.save_file(frames, folder / f"{name}.frames")
-    bounds[name] = model.infer(frames).bound
+    bounds[name] = {stream: model.infer({stream: values}).bound for stream, values in frames.items()}
 (folder / "bounds.json").write_text(json.dumps(bounds, indent=2) + "\n")

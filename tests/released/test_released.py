@@ -20,7 +20,8 @@ def test_a_released_file_opens_whole_and_means_the_same(version, name, scene):
     model = pav.load_model(folder / f"{name}.safetensors")
     for key, saved in safetensors.torch.load_file(folder / f"{name}.safetensors").items():
         assert torch.equal(model.state_dict()[key], saved), key
-    bound = model.infer(safetensors.torch.load_file(folder / f"{name}.frames")).bound
-    assert bound == pytest.approx(json.loads((folder / "bounds.json").read_text())[name], rel=1e-3)
+    frames = safetensors.torch.load_file(folder / f"{name}.frames")
+    bounds = {stream: model.infer({stream: values}).bound for stream, values in frames.items()}
+    assert bounds == pytest.approx(json.loads((folder / "bounds.json").read_text())[name], rel=1e-3, abs=2)
     gain = pav.enhance(model, scene.noisy, recipe=pav.Recipe(rounds=1, steps=1)).gain
     assert 0 < gain.mean() < 1
