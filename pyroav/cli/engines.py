@@ -37,7 +37,9 @@ def compare(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write the results in.")],
     preset: o.Preset = None,
     models: o.Models = None,
-    passes: Annotated[int | None, typer.Option(min=0, help="The most passes over the data, for every engine.")] = None,
+    passes: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="The most passes over the data, for every engine.")
+    ] = None,
     noise: Annotated[
         Path | None, typer.Option(help="Interference to enhance against. [default: a synthetic voice]")
     ] = None,

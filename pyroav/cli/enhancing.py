@@ -11,7 +11,7 @@ from pyroav.errors import InputError
 
 
 def enhance(
-    sources: Annotated[list[Path], Argument(metavar="IN...", help="Videos, or sound alone.")],
+    sources: Annotated[list[Path], Argument(metavar="IN", help="Videos, or sound alone.")],
     output: Annotated[
         str,
         Option(
@@ -22,7 +22,9 @@ def enhance(
     noise: o.Noise = None,
     use: o.Use = "both",
     alpha: o.Alpha = None,
-    limit: Annotated[float | None, Option(min=0, help="Turn nothing down by more than this many dB.")] = None,
+    limit: Annotated[
+        float | None, Option(min=0, metavar="DB", help="Turn nothing down by more than this many dB.")
+    ] = None,
     removed: Annotated[Path | None, Option(help="Also write what was taken out.")] = None,
     stereo: Annotated[bool, Option(help="Use the differences between two channels, if there are any.")] = True,
     plot_delay: Annotated[Path | None, Option(help="Draw the delay between two channels, as .png.")] = None,

@@ -49,7 +49,7 @@ def evaluate(
     snr: Annotated[list[float] | None, typer.Option(help="In dB; repeatable.  [default: -10 -5 0 5 10]")] = None,
     seeds: Annotated[int, typer.Option(min=1, help="Repeats, each with its own fit and mixtures.")] = 3,
     method: o.Method = None,
-    passes: Annotated[int | None, typer.Option(min=0, help="The most passes of each fit.")] = None,
+    passes: Annotated[int | None, typer.Option(min=0, metavar="N", help="The most passes of each fit.")] = None,
     mouth: o.Mouth = "auto",
 ) -> None:
     """Run the paper's experiments on your own clean clips.

@@ -15,8 +15,10 @@ def fit(
     preset: o.Preset = None,
     models: o.Models = None,
     method: o.Method = None,
-    passes: Annotated[int | None, typer.Option(min=0, help="The most passes over the data.")] = None,
-    freeze: Annotated[list[str] | None, typer.Option(help="A group of parameters to hold, such as video.")] = None,
+    passes: Annotated[int | None, typer.Option(min=0, metavar="N", help="The most passes over the data.")] = None,
+    freeze: Annotated[
+        list[str] | None, typer.Option(metavar="GROUP", help="A group of parameters to hold, such as video.")
+    ] = None,
     mouth: o.Mouth = "auto",
     face: o.Face = None,
     start: o.Start = None,

@@ -10,34 +10,55 @@ from pyroav.errors import InputError
 if TYPE_CHECKING:
     from pyroav.parts import Coupled
 
-Clips = Annotated[list[Path], Argument(metavar="CLIP...", help="Clean videos of one talker, or folders of them.")]
+Clips = Annotated[list[Path], Argument(metavar="CLIP", help="Clean videos of one talker, or folders of them.")]
 Input = Annotated[Path, Argument(metavar="IN", help="A video, or sound alone.")]
 Models = Annotated[
     list[Path] | None,
-    Option("--model", "-m", help="A fitted .safetensors model, or a .py file with build(). A custom model needs both."),
+    Option(
+        "--model",
+        "-m",
+        metavar="FILE",
+        help="A fitted .safetensors model, or a .py file with build(). A custom model needs both.",
+    ),
 ]
-Preset = Annotated[str | None, Option(help="A ready-made model: default or paper.")]
-Mouth = Annotated[str, Option(help="auto; whole, for video already cropped to the lips; or a fixed box, X,Y,W,H.")]
+Preset = Annotated[str | None, Option(metavar="NAME", help="A ready-made model: default or paper.")]
+Mouth = Annotated[
+    str, Option(metavar="WHERE", help="auto; whole, for video already cropped to the lips; or a fixed box, X,Y,W,H.")
+]
 Face = Annotated[
-    int | None, Option(min=1, help="Of several faces, counted from 1, left to right.  [default: who talks most]")
+    int | None,
+    Option(min=1, metavar="N", help="Of several faces, counted from 1, left to right.  [default: who talks most]"),
 ]
-Start = Annotated[float | None, Option(help="Read from this second.")]
-End = Annotated[float | None, Option(help="Read up to this second.")]
-Audio = Annotated[Path | None, Option(help="Take the sound from this file, which starts together with the picture.")]
-Track = Annotated[int | None, Option(min=1, help="The sound track, counted from 1.  [default: a player's choice]")]
+Start = Annotated[float | None, Option(metavar="SECONDS", help="Read from this second.")]
+End = Annotated[float | None, Option(metavar="SECONDS", help="Read up to this second.")]
+Audio = Annotated[
+    Path | None, Option(metavar="FILE", help="Take the sound from this file, which starts together with the picture.")
+]
+Track = Annotated[
+    int | None, Option(min=1, metavar="N", help="The sound track, counted from 1.  [default: a player's choice]")
+]
 Cache = Annotated[
-    Path | None, Option(help="Keep the mouth crops in this folder for next time.  [default: $PYROAV_CACHE, or none]")
+    Path | None,
+    Option(
+        metavar="FOLDER", help="Keep the mouth crops in this folder for next time.  [default: $PYROAV_CACHE, or none]"
+    ),
 ]
 Fast = Annotated[bool, Option("--fast", help="Spend less time, for a slightly worse result.")]
-Device = Annotated[str, Option(help="Where to compute: cpu, cuda or cuda:N.")]
-Preview = Annotated[Path | None, Option(help="Also write the mouth crops to this PNG.")]
-Noise = Annotated[Path | None, Option(help="A sample of the interference alone.")]
+Device = Annotated[str, Option(metavar="NAME", help="Where to compute: cpu, cuda or cuda:N.")]
+Preview = Annotated[Path | None, Option(metavar="FILE", help="Also write the mouth crops to this PNG.")]
+Noise = Annotated[Path | None, Option(metavar="FILE", help="A sample of the interference alone.")]
 Use = Annotated[Literal["both", "audio", "video"], Option(help="The streams that decide what is speech.")]
 Alpha = Annotated[
-    float | None, Option(min=0, max=1, help="The paper's balance: 0 is video alone, 0.5 both in full, 1 audio alone.")
+    float | None,
+    Option(
+        min=0, max=1, metavar="SHARE", help="The paper's balance: 0 is video alone, 0.5 both in full, 1 audio alone."
+    ),
 ]
-Method = Annotated[Literal["em", "stepwise", "svi", "hybrid"] | None, Option(help="[default: em, or else hybrid]")]
-Seed = Annotated[int, Option(min=0, max=2**32, help="Fixes every random choice.")]
+Method = Annotated[
+    Literal["em", "stepwise", "svi", "hybrid"] | None,
+    Option(help="The engine.  [default: em if it can, or else hybrid]"),
+]
+Seed = Annotated[int, Option(min=0, max=2**32, metavar="N", help="Fixes every random choice.")]
 
 
 def say(message: str) -> None:
