@@ -31,9 +31,9 @@ class Scene:
     visible: Bool[Tensor, " frames"]
 
     @classmethod
-    def of(cls, recording: Recording, watch: bool = True) -> "Scene":
+    def of(cls, recording: Recording) -> "Scene":
         """At unit power."""
-        scene = cls.as_recorded(recording, recording.mouths if watch else None)
+        scene = cls.as_recorded(recording, recording.mouths)
         return replace(scene, spectrum=at_unit_power(scene.spectrum))
 
     @classmethod

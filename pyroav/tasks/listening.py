@@ -5,12 +5,13 @@ import logging
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
 
 from pyroav.enhancer import separation
+from pyroav.enhancer.bands import at_unit_power
 from pyroav.enhancer.recipe import Recipe, Request
 from pyroav.enhancer.scene import Scene
 from pyroav.enhancer.separation import Separation
@@ -29,6 +30,7 @@ from pyroav.tasks.recordings import NO_FACE, Source, read, report_hidden, requir
 from pyroav.tasks.synchrony import in_sync
 
 USES = ("both", "audio", "video")
+_NOISE_FRAMES = 4500  # more of a noise sample would fill memory, and outnumber the recording's own pauses
 
 
 class Effort(NamedTuple):
@@ -97,6 +99,10 @@ def noise_sample(model: Coupled | None, noise: Source) -> Recording:
     return sample
 
 
+def _enough_noise(rows: Tensor) -> Tensor:
+    return rows[spread_stretches(len(rows), _NOISE_FRAMES)]
+
+
 def separate(
     model: Talker | None,
     recording: Recording,
@@ -106,7 +112,9 @@ def separate(
     effort: Effort,
 ) -> Separation:
     """Run the default enhancer, with or without an enrolled talker."""
-    sample = None if noise is None else Scene.of(noise_sample(model, noise), watch=False).spectrum
+    sample = None
+    if noise is not None:
+        sample = at_unit_power(_enough_noise(Scene.as_recorded(noise_sample(model, noise), None).spectrum))
     if model is not None and not len(model.memory.samples):
         raise InputError("this model was fitted to arrays; the default enhancer needs one fitted to recordings")
     if weights["video"]:
@@ -135,7 +143,8 @@ def _observe(model: Coupled, recording: Recording, weights: Mapping[str, float])
 def _adapt(model: Coupled, data: Frames, noise: Source | None, weights: Mapping[str, float]) -> Posterior:
     audio, sample = model.streams["audio"], None
     if noise is not None:
-        sample = model.frames({"audio": audio.observe(noise_sample(model, noise))}).values["audio"]
+        rows = _enough_noise(cast(Tensor, audio.observe(noise_sample(model, noise))))
+        sample = model.frames({"audio": rows}).values["audio"]
     for name, stream in model.streams.items():
         stream.weight = 0.0 if stream is audio else weights[name]
     posterior = model.infer(data)

@@ -12,7 +12,7 @@ from pyroav import paging
 from pyroav.datasets import si_sdr
 from pyroav.enhancer import separation
 from pyroav.enhancer.series import moving
-from pyroav.tasks import stretches
+from pyroav.tasks import listening, stretches
 
 BRIEF = pav.Recipe(noise_states=4, rounds=1, steps=3)
 
@@ -78,6 +78,18 @@ def test_a_long_muted_stretch_costs_nothing(scene, talker):
     plain = gained(scene.noisy)
     assert plain > 1
     assert gained(scene.noisy.with_sound(pav.Sound(np.pad(scene.noisy.waveform, (0, 200_000)), 16_000))) > plain - 0.5
+
+
+@pytest.mark.parametrize("default", [True, False])
+def test_only_stretches_of_a_long_noise_sample_are_used(scene, talker, monkeypatch, default):
+    monkeypatch.setattr(listening, "_NOISE_FRAMES", 500)
+    hiss = np.random.default_rng(0).normal(0, 0.1, 20 * 16_000)
+    other = np.r_[hiss[:100_000], np.ones(120_000), hiss[220_000:]]  # differs only between the two stretches
+    samples = [pav.Recording.from_arrays(one) for one in (hiss, other, hiss[::-1])]
+    model = talker if default else scene.model
+    first, same, unlike = (pav.enhance(model, scene.noisy, noise=one, recipe=BRIEF).gain for one in samples)
+    assert torch.equal(first, same)
+    assert not torch.equal(first, unlike)
 
 
 def test_the_seed_and_nothing_else_decides_the_output(scene, talker):
