@@ -114,5 +114,5 @@ def enhance(
     else:
         posterior, gain = listen_throughout(model, heard, noise, chosen, speech_gain, effort)
     floor = 0.0 if limit is None else 10 ** (-limit / 20)
-    added = use_microphones(heard, gain, floor) if stereo else None
+    added = use_microphones(heard, gain, floor, progress) if stereo else None
     return Enhanced(heard, piecewise(lambda rows: rows.clamp_min(floor), gain) if floor else gain, posterior, added)

@@ -124,7 +124,7 @@ def _translate(
     for number, noise in enumerate(noises):
         noisy, sample = noise.added_to(clip, level, seed)
         for name, (listener, mouths) in zip(TRANSLATED, cases, strict=True):
-            gain = enhance(listener, noisy.with_mouths(mouths), noise=sample).gain
+            gain = enhance(listener, noisy.with_mouths(mouths), noise=sample, progress=False).gain
             yield name, level, number, score(gain, noisy, clip)
 
 

@@ -79,6 +79,8 @@ class NoisyTest:
         """In dB, after enhancing with this model; None scores the mixtures as they are."""
         heard = []
         for mixture, sample, kept in zip(self.mixtures, self.samples, self.scored, strict=True):
-            sound = mixture.waveform if model is None else enhance(model, mixture, noise=sample).sound.samples[0]
+            sound = mixture.waveform
+            if model is not None:
+                sound = enhance(model, mixture, noise=sample, progress=False).sound.samples[0]
             heard.append(np.asarray(sound)[kept])
         return si_sdr(np.concatenate(heard), self.clean)

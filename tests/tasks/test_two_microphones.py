@@ -41,6 +41,13 @@ def room(scene):
     return talker, scene.noisy.with_sound(sound).with_mouths(replace(mouths, boxes=boxes))
 
 
+@pytest.mark.parametrize("progress", [True, False])
+def test_the_second_microphone_s_progress_is_shown_if_asked_for(scene, room, monkeypatch, capsys, progress):
+    monkeypatch.setenv("FORCE_COLOR", "1")  # as in a terminal
+    pav.enhance(scene.model, room[1].excerpt(0, 1), progress=progress)
+    assert ("Using both microphones" in capsys.readouterr().err) == progress
+
+
 def with_samples(recording, samples, rate=RATE):
     return recording.with_sound(pav.Sound(np.asarray(samples), rate))
 
