@@ -123,7 +123,8 @@ def states_from_lips(model: Coupled, recording: Recording) -> Probs:
     """From everything that the model sees in the picture. The sound only sets the number of frames."""
     adapted, observed = copy.deepcopy(model), {}
     if isinstance(adapted, Talker):
-        readings = adapted.memory.reader(lip_features(cast(Mouths, recording.mouths), recording.times))
+        reader = adapted.memory.reader
+        readings = reader(lip_features(reader.facing(cast(Mouths, recording.mouths)), recording.times))
         observed["reading"] = adapted.projected(readings, recording.lips_visible)
         adapted.reading.weight = _READING_WEIGHT
     else:

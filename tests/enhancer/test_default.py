@@ -119,6 +119,7 @@ class TestOnRealRecordings:
         noisy = mixed("voices/male.flac").excerpt(0, 8)
         mirrored = noisy.with_mouths(replace(noisy.mouths, crops=noisy.mouths.crops[:, :, ::-1].copy()))
         assert torch.equal(*(pav.enhance(model, one, recipe=UNREFINED).gain for one in (noisy, mirrored)))
+        np.testing.assert_array_equal(*(pav.predict_spectra(model, one).mean for one in (noisy, mirrored)))
 
     def test_no_enrolment_is_needed(self, real):
         clean, mixed, _, _ = real
