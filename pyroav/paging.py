@@ -20,6 +20,8 @@ from pyroav.errors import InputError
 
 LARGEST_IN_MEMORY = 64 << 20  # bytes
 PIECE_FRAMES = 1024
+_LARGEST_BLOCK = 1 << 30  # bytes; each of a shelf's blocks holds a file open, so they grow to this
+_ALIGNMENT = 64
 _mapped: "weakref.WeakSet[mmap.mmap]" = weakref.WeakSet()
 
 
@@ -103,3 +105,31 @@ class Spool(tempfile.SpooledTemporaryFile):
                         self.seek(number * len(row))
                         self.readinto(row)
         return rows.reshape(-1, *shape)
+
+
+class Shelf:
+    """For many small arrays that together would fill memory. The first few stay; the rest go into paged blocks."""
+
+    def __init__(self) -> None:
+        self._kept = 0
+        self._free = np.zeros(0, np.uint8)
+
+    def keep(self, array: np.ndarray) -> np.ndarray:
+        """An equal array. One that is large enough to have been paged by itself is not copied."""
+        if array.nbytes > LARGEST_IN_MEMORY:
+            return array
+        self._kept += array.nbytes
+        if self._kept <= LARGEST_IN_MEMORY:
+            return array
+        if len(self._free) < array.nbytes:
+            self._free = allocate([min(self._kept, _LARGEST_BLOCK)], np.uint8)
+        place = self._free[: array.nbytes].view(array.dtype).reshape(array.shape)
+        self._free = self._free[-(-array.nbytes // _ALIGNMENT) * _ALIGNMENT :]
+        place[...] = array
+        release()
+        return place
+
+    def keep_tensor(self, tensor: Tensor) -> Tensor:
+        if tensor.device.type != "cpu" or tensor.requires_grad:
+            return tensor
+        return torch.from_numpy(self.keep(tensor.numpy(force=True)))

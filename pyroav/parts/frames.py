@@ -10,7 +10,6 @@ from torch import Tensor
 
 from pyroav import paging
 from pyroav.errors import InputError
-from pyroav.parts.shelf import Shelf
 
 Clip = Mapping[str, Tensor]
 
@@ -88,7 +87,7 @@ def _collect(clips: Iterable[Clip]) -> tuple[list[Clip], tuple[int, ...]]:
 
     Small clips are shelved in bundles. Keeping a tensor for each would pin the freed memory around it.
     """
-    shelf, kept, lengths = Shelf(), list[Clip](), list[int]()
+    shelf, kept, lengths = paging.Shelf(), list[Clip](), list[int]()
     waiting, size = list[Clip](), 0
     for clip in clips:
         lengths.append(_length(clip, len(lengths) + 1))

@@ -3,7 +3,7 @@
 import copy
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ from pyroav.progress import warning_once
 from pyroav.tasks.holding_out import SNR_DB, NoisyTest, held_out, runs
 from pyroav.tasks.listening import watches
 from pyroav.tasks.matching import distances
-from pyroav.tasks.recordings import Source, read
+from pyroav.tasks.recordings import Source, listed, read
 from pyroav.tasks.tables import prepare_folder
 from pyroav.tasks.training import enrolment
 
@@ -103,8 +103,7 @@ def compare(
         raise InputError("the default model's stages are not the engines' work; compare the paper preset, or your own")
     start = copy.deepcopy(model)
     if not isinstance(clips, Frames):
-        listed = clips if isinstance(clips, Sequence) and not isinstance(clips, str) else [clips]
-        clips = [read(start, c, video=watches(start)) if isinstance(c, str | os.PathLike) else c for c in listed]
+        clips = [read(start, c, video=watches(start)) if isinstance(c, str | os.PathLike) else c for c in listed(clips)]
     data = enrolment(start, clips)
     held = held_out(len(data))
     training, unseen = runs(data, ~held), runs(data, held)

@@ -19,7 +19,7 @@ from pyroav.tasks.evaluation_conditions import Scores, Weights, score
 from pyroav.tasks.evaluation_material import Interference
 from pyroav.tasks.evaluation_results import TRANSLATED, Evaluation, Trial
 from pyroav.tasks.presets import preset
-from pyroav.tasks.recordings import Source, read, require_sound
+from pyroav.tasks.recordings import Source, listed, read, require_sound
 from pyroav.tasks.training import fit
 
 SNRS = (-10.0, -5.0, 0.0, 5.0, 10.0)
@@ -55,10 +55,10 @@ def evaluate(
     model = preset("paper") if model is None else model
     levels = sorted({float(level) + 0.0 for level in snrs})
     _check(model, levels, seeds, fitting)
-    if not (sources := material.listed(interference)):
+    if not (sources := listed(interference)):
         raise InputError("give at least one interference to mix in")
     sounds = [read(None, source, video=False) for source in sources]
-    recordings = material.read_clips(model, material.listed(clips), mouth, progress)
+    recordings = material.read_clips(model, listed(clips), mouth, progress)
     enrolled, tested = ([], recordings) if model.started else material.split(recordings)
     for clip in tested:
         require_sound(clip)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pyroav.datasets import si_sdr, snr
 from pyroav.distributions import power
-from pyroav.distributions.chains import IMPOSSIBLE
+from pyroav.distributions.numerics import IMPOSSIBLE
 from pyroav.enhancer.talker import Talker
 from pyroav.media import Recording, istft
 from pyroav.parts import Coupled, Lips, Posterior

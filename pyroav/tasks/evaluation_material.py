@@ -28,10 +28,6 @@ REACH = 12 / 76  # how far translated frames move each way, in widths of the lip
 _NEAR_ENOUGH = 0.2  # a share of the enrolment: whole clips that come this close to it are not cut
 
 
-def listed(sources: Source | Sequence[Source]) -> list[Source]:
-    return list(sources) if isinstance(sources, Sequence) and not isinstance(sources, str) else [sources]
-
-
 def read_clips(model: Coupled, sources: Sequence[Source], mouth: MouthChoice, progress: bool) -> list[Recording]:
     """Each clip once. A corpus has a few bad clips, so those found in folders are left out with a warning."""
     mouth = parse_mouth(mouth) if isinstance(mouth, str) else mouth

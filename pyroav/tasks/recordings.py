@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,11 @@ SHORTEST_SECONDS = 0.25
 HIDDEN_SECONDS = 0.5  # a face lost for less is not worth a line
 MOST_LISTED = 10
 NO_FACE = "no face was found; give the lips' box with --mouth X,Y,W,H, or --mouth whole if they fill the picture"
+
+
+def listed(sources: Any) -> list[Any]:
+    """One source or several, as a list."""
+    return list(sources) if isinstance(sources, Sequence) and not isinstance(sources, str) else [sources]
 
 
 def read(model: Coupled | None, source: Source, **options: Any) -> Recording:
@@ -58,11 +64,11 @@ def report_hidden(recording: Recording) -> None:
     if not (recording.lips_visible.any() and (hidden := hidden_stretches(recording))):
         return
     longest = sorted(hidden, key=lambda times: times[0] - times[1])[:MOST_LISTED]
-    listed = ", ".join(f"{start:.1f}-{end:.1f} s" for start, end in sorted(longest))
+    times = ", ".join(f"{start:.1f}-{end:.1f} s" for start, end in sorted(longest))
     if shorter := len(hidden) - len(longest):
-        listed += f" and {shorter} shorter, {sum(end - start for start, end in hidden):.0f} s in all"
+        times += f" and {shorter} shorter, {sum(end - start for start, end in hidden):.0f} s in all"
     logging.getLogger("pyroav").warning(
-        "%s: no face is seen at %s. Using the sound alone there.", recording.name, listed
+        "%s: no face is seen at %s. Using the sound alone there.", recording.name, times
     )
 
 

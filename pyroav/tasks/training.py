@@ -15,11 +15,10 @@ from pyroav.inference.workers import ALONE, Workers
 from pyroav.media import Recording, Sound
 from pyroav.media.output import PathLike
 from pyroav.parts import Coupled, Frames
-from pyroav.parts.shelf import Shelf
 from pyroav.progress import progress_bar
 from pyroav.tasks.checkpoints import Checkpoint
 from pyroav.tasks.listening import read_speaker, watches
-from pyroav.tasks.recordings import require_lips, require_sound
+from pyroav.tasks.recordings import listed, require_lips, require_sound
 from pyroav.tasks.synchrony import in_sync
 
 Item = TypeVar("Item")
@@ -37,7 +36,7 @@ def _counted(title: str, clips: Sequence[Item], progress: bool) -> Iterator[Item
 
 def read_clips(model: Coupled, clips: Sequence[Any], progress: bool = False, **options: Any) -> list[Any]:
     """The clips, with each file read as `load_speaker` reads it with these options. Many are kept on disk."""
-    shelf, read, each = Shelf(), [], progress and len(clips) <= _FEW_CLIPS
+    shelf, read, each = paging.Shelf(), [], progress and len(clips) <= _FEW_CLIPS
     for clip in _counted("Reading", clips, progress):
         if not isinstance(clip, Mapping):
             given, clip = clip, read_speaker(model, clip, progress=each, **options)
@@ -54,13 +53,12 @@ def _prepared(model: Coupled, clips: Any, progress: bool = False, workers: Worke
     """Files become recordings in sync, whose front end the model takes on. Some may lack a stream, but not all."""
     if isinstance(clips, Frames):
         return clips
-    listed = list(clips) if isinstance(clips, Sequence) and not isinstance(clips, str) else [clips]
-    if not listed:
+    if not (clips := listed(clips)):
         raise InputError("there are no clips to learn from")
     # On copies, so that the spectra which this caches do not add up.
     read = [
         replace(in_sync(copy.copy(clip))) if isinstance(clip, Recording) else clip
-        for clip in _counted("Checking sync", read_clips(model, listed, progress, video=watches(model)), progress)
+        for clip in _counted("Checking sync", read_clips(model, clips, progress, video=watches(model)), progress)
     ]
     if all(workers.gather(_are_recordings(read))):
         _check(model, read, workers)

@@ -14,7 +14,6 @@ from pyroav.inference import corpus
 from pyroav.inference.corpus import Corpus, spread
 from pyroav.inference.guides import AmortisedGuide
 from pyroav.parts.coupled import seeded
-from pyroav.parts.shelf import Shelf
 
 
 def noisy_chain():
@@ -107,7 +106,7 @@ def test_paged_frames_are_those_joined_in_memory(monkeypatch):
 
 def test_a_shelf_returns_equal_arrays_and_holds_few_files(monkeypatch):
     monkeypatch.setattr(paging, "LARGEST_IN_MEMORY", 1000)
-    shelf, chance, mapped = Shelf(), np.random.default_rng(0), set(paging._mapped)
+    shelf, chance, mapped = paging.Shelf(), np.random.default_rng(0), set(paging._mapped)
     arrays = [chance.normal(size=(size, 3)).astype(kind).T for size in range(1, 40) for kind in ("f8", "i1", "c8")]
     kept = [shelf.keep(array) for array in arrays]
     assert all(np.array_equal(*pair) for pair in zip(kept, arrays, strict=True))
