@@ -29,11 +29,10 @@ class Census(NamedTuple):
 
 def _posterior(model: Coupled, data: Frames, evidence: Evidence, priors: Mapping[str, Variable]) -> Posterior:
     beliefs = {name: priors[name].posterior(evidence[name], data.lengths) for name in model.variables(data.values)}
-    summaries = {}
-    for name, observed in data.values.items():
-        stream = model.streams[name]
-        summaries[name] = stream.summarise(observed, **{other: beliefs[other].probs for other in stream.variables})
-    return Posterior(model, data, beliefs, summaries)
+    posterior = Posterior(model, data, beliefs, {})
+    for stream in data.values:
+        posterior.summarise(stream)
+    return posterior
 
 
 class Survey:

@@ -67,24 +67,15 @@ class Posterior:
         """These beliefs, updated for the model's present parameters and weights."""
         return infer(self.model, self.data, self, sweeps)
 
-    @torch.no_grad()
-    def about(self, batch: Frames) -> "Posterior":
-        """The same evidence, on a minibatch of these frames."""
-        part = Posterior(self.model, batch, {}, {})
-        for name in self.model.variables(batch.values):
-            part.believe(name, self.beliefs[name].evidence[batch.index])
-        for stream in batch.values:
-            part._summarise(stream)
-        return part
-
     def believe(self, name: str, evidence: Float[Tensor, "frames values"]) -> None:
         """Set one variable's belief from its total evidence."""
         self.beliefs[name] = self.model.variables()[name].posterior(evidence, self.data.lengths)
         for stream in self.data.values:
             if name in self.model.streams[stream].variables and stream in self.summaries:
-                self._summarise(stream)
+                self.summarise(stream)
 
-    def _summarise(self, stream: str) -> None:
+    def summarise(self, stream: str) -> None:
+        """Bring a stream's summary up to date with the beliefs."""
         part = self.model.streams[stream]
         beliefs = {name: self.beliefs[name].probs for name in part.variables}
         self.summaries[stream] = part.summarise(self.data.values[stream], **beliefs)
@@ -113,7 +104,7 @@ def infer(model: "Coupled", data: Frames, start: Posterior | None = None, sweeps
         for name in others:
             posterior.believe(name, posterior.total_evidence(name, first=True))
         for stream in data.values:
-            posterior._summarise(stream)
+            posterior.summarise(stream)
         # Streams that are traced draw from, or take their size from, the state's belief.
         flat = model.started.new_zeros(len(data), model.state.size)
         posterior.beliefs["state"] = Belief.of(flat.log_softmax(-1), flat, flat[:, 0])

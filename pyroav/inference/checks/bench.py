@@ -81,10 +81,8 @@ class Bench:
             if certain and name != "state":
                 evidence = evidence.masked_fill(evidence < evidence.amax(1, keepdim=True), _RULED_OUT)
             posterior.believe(name, evidence)
-        for name, observed in data.values.items():
-            stream = posterior.model.streams[name]
-            beliefs = {variable: posterior.probs[variable] for variable in stream.variables}
-            posterior.summaries[name] = stream.summarise(observed, **beliefs)
+        for stream in data.values:
+            posterior.summarise(stream)
         return posterior
 
 
