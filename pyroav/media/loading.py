@@ -51,21 +51,23 @@ def load(
 
 def load_faces(path: PathLike, **options: Any) -> list[Recording]:
     """As `load`, but a recording for each face on screen, from left to right. There is always at least one."""
-    return _Loader(path, **options).read(every_face=True)
+    return _Loader(path, **(load.__kwdefaults__ or {}) | options).read(every_face=True)
 
 
 @dataclass
 class _Loader:
+    """The arguments of `load`."""
+
     path: PathLike
-    mouth: MouthChoice = "auto"
-    start: float | None = None
-    end: float | None = None
-    front_end: FrontEnd = DEFAULT_FRONT_END
-    video: bool = True
-    audio: PathLike | None = None
-    track: int | None = None
-    cache: PathLike | None = None
-    progress: bool = False
+    mouth: MouthChoice
+    start: float | None
+    end: float | None
+    front_end: FrontEnd
+    video: bool
+    audio: PathLike | None
+    track: int | None
+    cache: PathLike | None
+    progress: bool
 
     def read(self, every_face: bool) -> list[Recording]:
         if isinstance(self.mouth, str):
