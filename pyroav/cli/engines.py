@@ -23,12 +23,12 @@ def check(
     from pyroav.tasks import checking, listening, recordings
 
     files = find_clips(clips) if clips else []
-    model = o.model_to_fit(models, preset or (None if models else "paper"), seed)
+    model = o.model_to_fit(models, preset, seed, otherwise="paper")
     read = [recordings.read(model, file, mouth=mouth, video=listening.watches(model), progress=True) for file in files]
     report = checking.check(model, read or None, seed)
     typer.echo(report)
     if not report:
-        typer.echo(f"pyroav: check failed: {report.failures[0]}", err=True)
+        o.say(f"check failed: {report.failures[0]}")
         raise typer.Exit(1)
 
 
@@ -54,7 +54,7 @@ def compare(
     from pyroav.tasks import comparison, listening, recordings, tables
 
     files = find_clips(clips)
-    model = o.model_to_fit(models, preset or (None if models else "paper"), seed)
+    model = o.model_to_fit(models, preset, seed, otherwise="paper")
     interference = recordings.read(model, noise, video=False) if noise else None
     options = {"mouth": mouth, "start": start, "end": end, "video": listening.watches(model), "progress": True}
     read = [recordings.read(model, file, **options) for file in files]

@@ -14,7 +14,7 @@ from pyroav.cli import options as o
 Folder = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write into.")]
 
 
-def _plots() -> ModuleType:
+def file_plots() -> ModuleType:
     import matplotlib
 
     matplotlib.use("agg")  # the figures go to files, so a desktop's toolkit need not start
@@ -24,7 +24,7 @@ def _plots() -> ModuleType:
 
 
 @contextmanager
-def _results_folder(folder: Path, names: Iterable[str], inputs: Collection[Path] = ()) -> Iterator[list[Path]]:
+def results_folder(folder: Path, names: Iterable[str], inputs: Collection[Path] = ()) -> Iterator[list[Path]]:
     """Prepare a folder before the work, and take away again any that it made and left empty."""
     from pyroav.tasks.tables import prepare_folder
 
@@ -61,9 +61,9 @@ def evaluate(
     from pyroav.tasks import evaluation
     from pyroav.tasks.evaluation_results import RESULT_FILES
 
-    box, model = parse_mouth(mouth), o.model_to_fit(models, preset if preset or models else "paper")
+    box, model = parse_mouth(mouth), o.model_to_fit(models, preset, otherwise="paper")
     inputs = [*find_clips(clips), *interference, *(models or ())]
-    with _results_folder(output, (*RESULT_FILES, "evaluation.png"), inputs) as files:
+    with results_folder(output, (*RESULT_FILES, "evaluation.png"), inputs) as files:
         result = evaluation.evaluate(
             clips,
             interference,
@@ -76,7 +76,7 @@ def evaluate(
         )
     typer.echo(result)
     result.save(output)
-    plots = _plots()
+    plots = file_plots()
     plots.save_figure(plots.evaluation(result), files[-1])
     typer.echo(f"Wrote {', '.join(map(str, files))}")
 
@@ -85,12 +85,12 @@ def demo(output: Folder = Path("pyroav-demo"), seed: o.Seed = 0) -> None:
     """Do the whole job on a built-in synthetic talker."""
     from pyroav.tasks import demo as task
 
-    with _results_folder(output, ["spectrograms.png"]) as (figure,):
+    with results_folder(output, ["spectrograms.png"]) as (figure,):
         seconds = task.ENROLMENT_SECONDS
         typer.echo(f"Learning a synthetic talker from {seconds} s, then removing a second synthetic voice.")
         result = task.demo(output, seed=seed)
     headline = f"SI-SDR gain on synthetic voices: {result.gain:+.1f} dB"
-    plots = _plots()
+    plots = file_plots()
     axes = plots.spectrograms(result.enhanced, result.clean)
     axes[0].figure.suptitle(headline)
     plots.save_figure(axes, figure)

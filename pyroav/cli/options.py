@@ -46,6 +46,8 @@ Cache = Annotated[
 Fast = Annotated[bool, Option("--fast", help="Spend less time, for a slightly worse result.")]
 Device = Annotated[str, Option(metavar="NAME", help="Where to compute: cpu, cuda or cuda:N.")]
 Preview = Annotated[Path | None, Option(metavar="FILE", help="Also write the mouth crops to this PNG.")]
+Plot = Annotated[Path | None, Option(help="Also draw the result, as .png, .pdf or .svg.")]
+PLOT_SUFFIXES = (".png", ".pdf", ".svg")
 Noise = Annotated[Path | None, Option(metavar="FILE", help="A sample of the interference alone.")]
 Use = Annotated[Literal["both", "audio", "video"], Option(help="The streams that decide what is speech.")]
 Alpha = Annotated[
@@ -83,7 +85,7 @@ def fitted_model(models: list[Path] | None) -> "Coupled":
     return load_model(saved, code)
 
 
-def model_to_fit(models: list[Path] | None, preset: str | None, seed: int = 0) -> "Coupled":
+def model_to_fit(models: list[Path] | None, preset: str | None, seed: int = 0, otherwise: str = "default") -> "Coupled":
     """A preset, a new model from code, or a fitted one to carry on from."""
     from pyroav.tasks import presets
 
@@ -92,7 +94,7 @@ def model_to_fit(models: list[Path] | None, preset: str | None, seed: int = 0) -
         raise InputError("give either --preset or --model, not both")
     if saved:
         return fitted_model(models)
-    return presets.build_model(code, seed) if code else presets.preset(preset or "default")
+    return presets.build_model(code, seed) if code else presets.preset(preset or otherwise)
 
 
 def check_outputs(outputs: dict[Path | None, tuple[str, ...] | None], inputs: list[Path | None]) -> None:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from pyroav.cli import options as o
-from pyroav.cli.scene import Plot
 from pyroav.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,7 +19,7 @@ def _check(lips: bool, output: Path, plot: Path | None, inputs: list[Path | None
 
     o.check_distinct(output, plot)
     suffixes = (PredictedLips if lips else PredictedSpectra).suffixes
-    o.check_outputs({output: suffixes, plot: (".png", ".pdf", ".svg")}, inputs)
+    o.check_outputs({output: suffixes, plot: o.PLOT_SUFFIXES}, inputs)
 
 
 def _write(prediction: "PredictedLips | PredictedSpectra", output: Path, plot: Path | None) -> None:
@@ -43,7 +42,7 @@ def animate(
     source: Annotated[Path, typer.Argument(metavar="AUDIO", help="Speech; any picture is ignored.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="A video with the sound, or the arrays as .npz.")],
     models: o.Models = None,
-    plot: Plot = None,
+    plot: o.Plot = None,
     start: o.Start = None,
     end: o.End = None,
     track: o.Track = None,
@@ -61,7 +60,7 @@ def predict_spectra(
     source: Video,
     output: Annotated[Path, typer.Option("--output", "-o", help="The mean and deviation in decibels, .npz.")],
     models: o.Models = None,
-    plot: Plot = None,
+    plot: o.Plot = None,
     mouth: o.Mouth = "auto",
     face: o.Face = None,
     start: o.Start = None,
@@ -87,7 +86,7 @@ def fill(
         list[str] | None,
         typer.Option(metavar="START-END", help="Seconds to replace, besides any with no face or digital silence."),
     ] = None,
-    plot: Plot = None,
+    plot: o.Plot = None,
     mouth: o.Mouth = "auto",
     face: o.Face = None,
     start: o.Start = None,

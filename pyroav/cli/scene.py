@@ -9,8 +9,6 @@ import typer
 from pyroav.cli import options as o
 
 Video = Annotated[Path, typer.Argument(metavar="IN", help="A video with sound.")]
-Plot = Annotated[Path | None, typer.Option(help="Also draw the result, as .png, .pdf or .svg.")]
-_PLOT_SUFFIXES = (".png", ".pdf", ".svg")
 
 
 def sync(
@@ -23,7 +21,7 @@ def sync(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print audio_late_ms and confidence as JSON.")] = False,
     face: Annotated[int | None, typer.Option(min=1, help="Judge by this face, counted from 1, left to right.")] = None,
-    plot: Plot = None,
+    plot: o.Plot = None,
     mouth: o.Mouth = "auto",
     start: o.Start = None,
     end: o.End = None,
@@ -37,7 +35,7 @@ def sync(
     from pyroav.tasks.tables import check_sound_output
 
     o.check_distinct(output, plot)
-    o.check_outputs({output: None, plot: _PLOT_SUFFIXES}, [source, audio, *(models or ())])
+    o.check_outputs({output: None, plot: o.PLOT_SUFFIXES}, [source, audio, *(models or ())])
     if output:
         check_sound_output(output, source)
     front_end = (o.fitted_model(models).front_end if models else None) or FrontEnd()
@@ -58,7 +56,7 @@ def locate(
     source: Video,
     output: Annotated[Path, typer.Option("--output", "-o", help="The speaking face's box over time, .csv.")],
     video: Annotated[Path | None, typer.Option(help="Also write the video with the speaking face marked.")] = None,
-    plot: Plot = None,
+    plot: o.Plot = None,
     mouth: o.Mouth = "auto",
     start: o.Start = None,
     end: o.End = None,
@@ -71,7 +69,7 @@ def locate(
     from pyroav.tasks import locating
 
     o.check_distinct(output, video, plot)
-    o.check_outputs({output: (".csv",), video: H264_SUFFIXES, plot: _PLOT_SUFFIXES}, [source, audio])
+    o.check_outputs({output: (".csv",), video: H264_SUFFIXES, plot: o.PLOT_SUFFIXES}, [source, audio])
     found = locating.locate(
         source, mouth=mouth, start=start, end=end, audio=audio, track=track, cache=cache, progress=True
     )

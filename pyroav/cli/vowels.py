@@ -7,7 +7,7 @@ import typer
 from typer.core import TyperCommand
 
 from pyroav.cli import options as o
-from pyroav.cli.experiments import Folder, _plots, _results_folder
+from pyroav.cli.experiments import Folder, file_plots, results_folder
 
 
 class ClipLists(TyperCommand):
@@ -44,10 +44,10 @@ def vowels(
     from pyroav.tasks.tables import save_text
 
     box, inputs = parse_mouth(mouth), find_clips([*(train or ()), *(test or ())])
-    with _results_folder(output, ["results.json", "vowels.png"], inputs) as (results, figure):
+    with results_folder(output, ["results.json", "vowels.png"], inputs) as (results, figure):
         result = task.vowels(train or None, test or None, mouth=box, seed=seed)
     typer.echo(result)
     save_text(results, result.to_json())
-    plots = _plots()
+    plots = file_plots()
     plots.save_figure(plots.vowels(result), figure)
     typer.echo(f"Wrote {results}, {figure}" + ("" if inputs else ", for the synthetic talker"))
