@@ -15,6 +15,12 @@ import pyroav as pav
 REACH = 3  # frames on either side
 
 
+def log_motion(lips, visible):
+    lips = lips.where(visible[:, None, None], torch.nan)
+    change = (lips[2 * REACH :] - lips[: -2 * REACH]).square().mean((1, 2))
+    return torch.nn.functional.pad((change + 1e-4).log(), (REACH, REACH), value=torch.nan)
+
+
 class Motion(pav.Stream):
     def declare(self, states):
         self.mean = PyroParam(torch.linspace(-4, 0, states))
@@ -24,9 +30,7 @@ class Motion(pav.Stream):
     def observe(self, recording):
         if recording.lips is None:
             return None
-        lips = recording.lips.where(recording.lips_visible[:, None, None], torch.nan)
-        change = (lips[2 * REACH :] - lips[: -2 * REACH]).square().mean((1, 2))
-        return torch.nn.functional.pad((change + 1e-4).log(), (REACH, REACH), value=torch.nan)
+        return pav.piecewise(log_motion, recording.lips, recording.lips_visible, context=REACH)
 
     def model(self, observed, state):
         return pyro.sample("observed", dist.Normal(self.mean[state], self.variance[state].sqrt()), obs=observed)

@@ -30,11 +30,8 @@ class NeuralLips(pav.Stream):
         self.encoder = nn.Sequential(nn.Linear(ROWS * COLUMNS, HIDDEN), nn.Tanh(), nn.Linear(HIDDEN, FACTORS))
 
     def observe(self, recording):
-        if recording.lips is None:
-            return None
-        margin = recording.front_end.margin
-        images = recording.lips[:, margin : margin + ROWS, margin : margin + COLUMNS].flatten(1)
-        return images.where(recording.lips_visible[:, None], torch.nan)
+        images = pav.Lips(size=(ROWS, COLUMNS), max_shift=0).observe(recording)
+        return None if images is None else images.flatten(1)
 
     def initialise(self, observed, belief):
         self.mean = observed.mean(0)

@@ -15,6 +15,7 @@ from .media import Recording as Recording
 from .media import Sound as Sound
 from .media import load as load
 from .media import load_faces as load_faces
+from .paging import piecewise as piecewise
 from .parts import Activity as Activity
 from .parts import Bearing as Bearing
 from .parts import Constant as Constant

@@ -49,6 +49,14 @@ def test_em_names_the_part_it_cannot_fit_and_the_alternative(name):
         pav.fit(model, model.simulate(40), "em")
 
 
+def test_motion_is_the_same_in_pieces(scene, monkeypatch):
+    motion = pav.build_model(FILES[0].with_stem("motion")).motion
+    whole = motion.observe(scene.noisy)
+    monkeypatch.setitem(pav.piecewise.__kwdefaults__, "size", 50)
+    assert whole.isnan().sum() == 6
+    torch.testing.assert_close(motion.observe(scene.noisy), whole, equal_nan=True)
+
+
 def test_a_model_with_no_closed_form_enhances_a_real_recording(recordings):
     model = pav.build_model(FILES[0].with_stem("student_t"))
     pav.fit(model, pav.load(recordings / "talkers/s1/enrol-01.mkv", end=15), passes=2)
