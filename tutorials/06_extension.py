@@ -93,7 +93,7 @@ class Velocity(pav.Stream):
         self.variance = observed.var(0)
 
     def model(self, observed, state):
-        calm = pyro.sample("calm", dist.Gamma(self.mean.new_tensor(NU / 2), NU / 2))
+        calm = pyro.sample("calm", dist.Gamma(NU / 2, NU / 2))
         scale = (self.variance[state] / calm[..., None]).sqrt()
         return pyro.sample("observed", dist.Normal(self.mean[state], scale).to_event(1), obs=observed)
 

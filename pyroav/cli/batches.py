@@ -11,6 +11,7 @@ from pathlib import Path
 import typer
 
 from pyroav.cli.options import say
+from pyroav.datasets.grid import CLIP_SUFFIXES
 from pyroav.errors import InputError
 from pyroav.media import AUDIO_SUFFIXES, VIDEO_SUFFIXES
 from pyroav.media.output import check_output, make_folder
@@ -30,10 +31,13 @@ class Batch:
         """Do every file that can be done. The last line, and the exit status, say whether that was all."""
         make_folder(self.folder)
         check_output(self.folder / ".pyroav")
-        done, failed = 0, []
+        done, kept, failed = 0, 0, []
         try:
             for source, target in self.targets.items():
-                if _attempt(work, source, target, overwrite):
+                if target.exists() and not overwrite:  # the user never typed this name
+                    say(f"{target}: is there already; --overwrite replaces it")
+                    kept += 1
+                elif _attempt(work, source, target):
                     done += 1
                     typer.echo(target)
                 else:
@@ -41,10 +45,21 @@ class Batch:
                 gc.collect()  # arrays caught in reference cycles would otherwise pile up
         finally:
             failures = f"; failed: {', '.join(failed)}" if failed else ""
-            stopped = "; stopped before the rest" * (done + len(failed) < len(self.targets))
-            say(f"enhanced {done} of {len(self.targets)} into {self.folder}{failures}{stopped}")
-        if failed:
+            stopped = "; stopped before the rest" * (done + kept + len(failed) < len(self.targets))
+            already = f"; {kept} already there" * bool(kept)
+            say(f"enhanced {done} of {len(self.targets)} into {self.folder}{already}{failures}{stopped}")
+        if failed or kept:  # what was there may be anything
             raise typer.Exit(1)
+
+
+def expanded(source: Path) -> list[Path]:
+    """A file, or the sound and video files directly in a folder."""
+    if not source.is_dir():
+        return [source]
+    known = {*SUFFIXES, *CLIP_SUFFIXES, ".aac", ".aif", ".amr", ".caf", ".wma"}
+    if files := sorted(path for path in source.glob("[!.]*") if path.suffix.lower() in known and path.is_file()):
+        return files
+    raise InputError(f"{source}: no sound or video files in this folder")
 
 
 def plan(sources: list[Path], output: str, extension: str | None, inputs: list[Path | None]) -> Batch | None:
@@ -93,10 +108,8 @@ def _identity(path: Path) -> tuple[int, int] | None:
     return None
 
 
-def _attempt(work: Callable[[Path, Path], None], source: Path, target: Path, overwrite: bool) -> bool:
+def _attempt(work: Callable[[Path, Path], None], source: Path, target: Path) -> bool:
     try:
-        if target.exists() and not overwrite:  # the user never typed this name
-            raise InputError(f"{target}: is there already; --overwrite replaces it")
         work(source, target)
     except InputError as error:
         say(str(error))

@@ -11,7 +11,7 @@ from pyroav.errors import InputError
 
 
 def enhance(
-    sources: Annotated[list[Path], Argument(metavar="IN", help="Videos, or sound alone.")],
+    sources: Annotated[list[Path], Argument(metavar="IN", help="Videos, sound alone, or folders of them.")],
     output: Annotated[
         str,
         Option(
@@ -50,6 +50,7 @@ def enhance(
     from pyroav.tasks import enhancement, microphones
     from pyroav.tasks.tables import check_sound_output
 
+    sources = [file for source in sources for file in batches.expanded(source)]
     single = {"--audio": audio, "--removed": removed, "--preview": preview, "--plot-delay": plot_delay}
     if len(sources) > 1 and (given := [name for name, value in single.items() if value]):
         raise InputError(f"{given[0]} names one file, so it cannot go with {len(sources)} inputs")

@@ -8,7 +8,7 @@ from pathlib import Path
 from pyroav.datasets.labels import Label, read_labels
 from pyroav.errors import InputError
 
-VIDEO_SUFFIXES = frozenset(
+CLIP_SUFFIXES = frozenset(
     {".3gp", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ogv", ".webm", ".wmv"}
 ) | {".mxf", ".ts"}
 ALIGN_TICKS_PER_SECOND = 25_000
@@ -58,7 +58,7 @@ def _videos_below(top: Path) -> Iterator[Path]:
             name for name in sorted(subfolders) if _is_visible(name) and Path(folder, name).resolve() not in visited
         ]
         for name in filter(_is_visible, names):
-            if Path(name).suffix.lower() in VIDEO_SUFFIXES:
+            if Path(name).suffix.lower() in CLIP_SUFFIXES:
                 yield Path(folder, name)
 
 

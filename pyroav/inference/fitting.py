@@ -9,7 +9,7 @@ from typing import Any, cast
 import torch
 
 from pyroav.errors import InputError
-from pyroav.inference import bayes, em, start
+from pyroav.inference import bayes, em, sites, start
 from pyroav.inference.corpus import Corpus
 from pyroav.inference.passes import Position, em_passes, hybrid_passes, stepwise_passes, svi_passes
 from pyroav.inference.result import Fit, Step
@@ -63,6 +63,7 @@ def fit(
     check_method(method, workers)
     frames, options, began = model.frames(data), Gradients(**gradients), time.perf_counter()
     corpus = Corpus(model, frames, workers)
+    sites.require_valid(model, corpus.data)
     held = [*model.names(frozen), *(model.environment if clean else ())]
     with model.frozen(held):
         lacking = em.without_closed_form(model, corpus.data)

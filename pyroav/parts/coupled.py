@@ -57,6 +57,8 @@ class Coupled(Part):
         super().__init__()
         if not isinstance(state, Variable) or not streams or not all(isinstance(s, Stream) for s in streams.values()):
             raise InputError("Coupled takes a state, such as Independent(32), then named streams: audio=Speech()")
+        if bare := [part for part in (state, *streams.values()) if "claimed" not in vars(part)]:
+            raise InputError(f"{type(bare[0]).__name__}.__init__ must call super().__init__()")
         self.state = state
         self.front_end: Any = None
         self.register_buffer("started", torch.tensor(0.0))  # also carries the model's dtype and device
@@ -68,8 +70,13 @@ class Coupled(Part):
             if part.claimed:
                 raise InputError(f"{name} already belongs to a model; make a new one, or deepcopy the whole model")
             part.claimed = True
-        for stream in streams.values():
+        for name, stream in streams.items():
             stream.declare(state.size)
+            for key, value in vars(stream).items():
+                if (
+                    isinstance(value, Tensor) and value.requires_grad
+                ):  # such as pyro.param's, which no engine would find
+                    raise InputError(f"{name}.{key} would never be learned; declare it as PyroParam(value, constraint)")
         self.variables()
 
     @property

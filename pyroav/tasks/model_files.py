@@ -3,6 +3,7 @@
 import inspect
 import json
 import math
+import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -101,6 +102,8 @@ def load_model(path: PathLike, code: PathLike | Coupled | None = None) -> Couple
     Args:
         code: for a model with custom parts, the Python file that builds it, or a new instance to fill.
     """
+    if not (code is None or isinstance(code, Coupled | str | os.PathLike)):
+        raise InputError(f"code is a Python file, or a new model such as build() returns, not {type(code).__name__}")
     header, tensors = _read(path)
     model = code if code is None or isinstance(code, Coupled) else build_model(code)
     try:
@@ -124,9 +127,12 @@ def _fill(model: Coupled | None, header: dict[str, Any], tensors: dict[str, torc
     model = model or Coupled(**{name: _construct(part) for name, part in header["parts"].items()})
     saved, built = _kinds(header["parts"]), _kinds(_describe_parts(model))
     if saved == built:
-        saved, built = ({name: str(t.shape) for name, t in state.items()} for state in (tensors, model.state_dict()))
+        saved, built = (
+            {name: str(list(t.shape)) for name, t in state.items()} for state in (tensors, model.state_dict())
+        )
     if differing := sorted(set(saved.items()) ^ set(built.items())):
-        raise InputError(f"{cause}: {differing[0][0]!r} differs")
+        there, here = (one.get(differing[0][0], "missing") for one in (saved, built))
+        raise InputError(f"{cause}: {differing[0][0]!r} differs: it is {there} in the file, and {here} in the model")
     model.to(tensors["started"].dtype).load_state_dict(tensors)
     for name, stream in model.streams.items():
         stream.listening_weight = float(header["listening_weights"][name])

@@ -1,6 +1,7 @@
 """Ready-made models, and models that users write."""
 
 import runpy
+import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -31,6 +32,7 @@ def build_model(code: PathLike, seed: int = 0) -> Coupled:
     """Run a Python file, and return the new model that its `build()` makes."""
     if not Path(code).is_file():
         raise InputError(f"{code}: no such file")
+    sys.path.append(folder := str(Path(code).resolve().parent))  # so that it can import the files beside it
     try:
         with seeded(seed):
             build = runpy.run_path(str(code), run_name=Path(code).stem).get("build")
@@ -39,6 +41,8 @@ def build_model(code: PathLike, seed: int = 0) -> Coupled:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(code)]
         where = f"{code}, line {lines[-1]}" if lines else code
         raise InputError(f"{where}: {type(error).__name__}: {error}") from error
+    finally:
+        sys.path.remove(folder)
     if not isinstance(model, Coupled):
         raise InputError(f"{code}: must define build(), which returns a pyroav.Coupled model")
     return model

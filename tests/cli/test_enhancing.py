@@ -92,3 +92,13 @@ def test_a_full_disk_leaves_the_old_file(pyroav, capsys, output):
         resource.setrlimit(resource.RLIMIT_FSIZE, (soft, hard))
     assert status == 1 and f"{output}: cannot be written" in capsys.readouterr().err
     assert names(".") == before and Path(output).read_text() == "old"
+
+
+def test_a_folder_stands_for_the_recordings_in_it(pyroav, capsys):
+    Path("in").mkdir()
+    for name in ("noisy.mkv", "noise.wav", "typo.py"):
+        Path("in", name).write_bytes(Path(name).read_bytes())
+    assert pyroav(f"{ENHANCE} in -o from-folder") == 0
+    assert names("from-folder") == ["noise.wav", "noisy.mkv"]
+    assert pyroav(f"{ENHANCE} in -o from-folder") == 1
+    assert capsys.readouterr().err.strip().endswith("2 already there")

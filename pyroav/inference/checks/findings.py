@@ -1,6 +1,7 @@
 """What the checks found, and how it prints."""
 
 import html
+import os
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -13,7 +14,7 @@ import torch
 
 Status = Literal["passed", "failed", "skipped"]
 Outcome = tuple[str, Status, str]  # a finding without the name of its check
-_LIBRARIES = (*torch.__path__, *pyro.__path__)
+_LIBRARIES = tuple(folder + os.sep for folder in (*torch.__path__, *pyro.__path__))  # or "pyro" would cover "pyroav"
 
 
 class Finding(NamedTuple):
@@ -39,12 +40,18 @@ def attempt(check: str, part: str, test: Callable[[], Iterable[Outcome]]) -> lis
         for outcome in test():
             findings.append(Finding(check, *outcome))
     except Exception as error:
-        places = traceback.extract_tb(error.__traceback__)
-        place = [place for place in places if not place.filename.startswith(_LIBRARIES)][-1]
-        cause = " ".join(str(error).split("Trace Shapes")[0].split())
-        where = f"{Path(place.filename).name}, line {place.lineno}"
-        findings.append(Finding(check, part, "failed", f"{type(error).__name__} in {where}: {cause}"))
+        findings.append(failure(check, part, error))
     return findings
+
+
+def failure(check: str, part: str, error: Exception) -> Finding:
+    """An error, with the last line that it passed outside torch and Pyro."""
+    places = traceback.extract_tb(error.__traceback__)
+    place = [place for place in places if not place.filename.startswith(_LIBRARIES)][-1]
+    cause = " ".join(str(error).split("Trace Shapes")[0].split())
+    return Finding(
+        check, part, "failed", f"{type(error).__name__} in {Path(place.filename).name}, line {place.lineno}: {cause}"
+    )
 
 
 @dataclass(repr=False)

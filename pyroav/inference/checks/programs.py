@@ -1,16 +1,14 @@
 """What every stream must get right, with or without closed forms: sites, shapes and gradients."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import pyro
 import torch
-from pyro import poutine
 
 from pyroav.inference.checks.bench import Bench
 from pyroav.inference.checks.expectations import model_elbo
 from pyroav.inference.checks.findings import Outcome
-from pyroav.parts import tracing
+from pyroav.inference.sites import site_faults
 
 
 def program(bench: Bench, name: str) -> Iterator[Outcome]:
@@ -21,30 +19,9 @@ def program(bench: Bench, name: str) -> Iterator[Outcome]:
     yield name, "passed", "model and guide have matching sites and shapes, and finite gradients"
 
 
-def _latent(trace: poutine.Trace) -> dict[str, torch.Size]:
-    """Each latent site's event shape."""
-    sites: list[Any] = [site for site in trace.nodes.values() if site["type"] == "sample" and not site["is_observed"]]
-    return {site["name"]: site["fn"].event_shape for site in sites if not poutine.util.site_is_subsample(site)}
-
-
-@torch.no_grad()
 def _sites(bench: Bench, name: str) -> Iterator[tuple[str, str]]:
-    stream, observed = bench.model.streams[name], bench.data.values[name]
     probs = bench.posterior(bench.data.only([name])).probs
-    traces = tracing.trace(stream, observed, probs, {variable: belief.argmax(1) for variable, belief in probs.items()})
-    modelled, guided = _latent(traces.model), _latent(traces.guide)
-    for site in modelled | guided:
-        if site not in guided:
-            yield f"{name}.{site}", "the model draws it, but the guide does not"
-        elif site not in modelled:
-            yield f"{name}.{site}", "the guide draws it, but the model does not"
-        elif modelled[site] != guided[site]:
-            yield (
-                f"{name}.{site}",
-                f"its event is {list(modelled[site])} in the model, {list(guided[site])} in the guide",
-            )
-    if not traces.model.observation_nodes:
-        yield name, "the model observes nothing; pass obs=observed"
+    return site_faults(name, bench.model.streams[name], bench.data.values[name], probs)
 
 
 def _simulation(bench: Bench, name: str) -> Iterator[tuple[str, str]]:
