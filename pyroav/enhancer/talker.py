@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,8 +10,8 @@ from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
 from pyroav import inference
-from pyroav.enhancer import selection
-from pyroav.enhancer.bands import BANDS, FRONT_END, Bands, Spectrum, band_power, envelope
+from pyroav.enhancer import muting, selection
+from pyroav.enhancer.bands import BANDS, FRONT_END, Bands, Spectrum, at_unit_power, band_power, envelope
 from pyroav.enhancer.lip_reader import LipLessons, LipReader, Readings
 from pyroav.enhancer.pauses import without_background
 from pyroav.enhancer.refiner import Cues
@@ -162,7 +163,7 @@ class Talker(Coupled):
 
     def _scene(self, recordings: Sequence[Recording]) -> Scene:
         """These recordings and the enrolment so far, end to end. Each is read as a copy, so its spectrum is let go."""
-        scenes = [without_background(Scene.of(copy.copy(recording))) for recording in recordings]
+        scenes = [_clean_scene(copy.copy(recording)) for recording in recordings]
         if len(self.memory.samples):
             scenes.append(self.memory.scene_without(scenes))
         scene = Scene(*(torch.cat(parts) for parts in zip(*(vars(scene).values() for scene in scenes), strict=True)))
@@ -195,6 +196,13 @@ class Talker(Coupled):
         basis = torch.linalg.solve(moments, inputs.T @ windows)
         lips.loadings, lips.mean = basis[:-1].T, basis[-1]
         lips.initialise_from_factors(windows, factors, states)
+
+
+def _clean_scene(recording: Recording) -> Scene:
+    """At unit power, without its muted stretches or its background."""
+    live = muting.sounding(recording)
+    scene = Scene.as_recorded(recording, muting.watched_only(recording, live))[live]
+    return without_background(replace(scene, spectrum=at_unit_power(scene.spectrum)))
 
 
 def _variations(speech: Spectrum, projected: Float[Tensor, "frames dimensions"]) -> Iterator[dict[str, Tensor]]:

@@ -72,3 +72,12 @@ def test_the_default_fit_ignores_torch_s_default_dtype():
         torch.set_default_dtype(torch.float32)
     assert double.posterior.probs["state"].dtype == torch.float64
     assert double.bound == pytest.approx(pav.fit(pav.Talker(4), recording).bound, rel=0.02)
+
+
+@pytest.mark.parametrize("seconds", [0.3, 3])
+def test_a_muted_stretch_of_an_enrolment_is_not_learned_from(seconds):
+    spoken = pav.SyntheticTalker().speak(6, seed=1).recording()
+    heard = np.arange(len(spoken.waveform)) < seconds * 16_000
+    fit = pav.fit(pav.Talker(4), spoken.with_sound(pav.Sound(spoken.waveform * heard, 16_000)))
+    assert len(fit.model.memory.lips) == pytest.approx(seconds * 50, abs=3)
+    assert np.isfinite(fit.bound)
