@@ -52,8 +52,9 @@ class Mouths:
 
     @property
     def interval(self) -> float:
-        """The usual time between frames."""
-        return float(np.median(np.diff(self.times))) if len(self.times) > 1 else NEAR_SECONDS
+        """The usual time between frames. Those that share a timestamp count as one."""
+        steps = np.diff(self.times)
+        return float(np.median(steps[steps != 0])) if steps.any() else NEAR_SECONDS
 
     @property
     def face_boxes(self) -> Float[np.ndarray, "video_frames 4"]:

@@ -172,3 +172,17 @@ def test_the_stretches_without_a_face_are_listed(caplog):
     recording.mouths.found[:25] = recording.mouths.found[50:53] = False
     report_hidden(recording)
     assert "no face is seen at 0.0-1.0 s, 4.1-5.0 s. Using" in caplog.text
+
+
+def test_pictures_that_share_their_timestamps_still_have_an_interval(write, tmp_path):
+    frames = np.random.default_rng(0).integers(0, 256, (30, 48, 64), np.uint8)
+    source = write("plain.mkv", frames=frames, picture_codec="ffv1")
+    with av.open(source) as plain, av.open(tmp_path / "paired.mkv", "w") as paired:
+        copy = paired.add_stream_from_template(plain.streams.video[0])
+        for packet in filter(lambda packet: packet.size, plain.demux()):
+            packet.pts = packet.dts = packet.pts // 80 * 80
+            packet.stream = copy
+            paired.mux(packet)
+    recording = load(tmp_path / "paired.mkv", mouth="whole")
+    assert recording.lips.isfinite().all()
+    assert recording.mouths.interval == pytest.approx(0.08)
