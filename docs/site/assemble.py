@@ -23,7 +23,6 @@ MENTIONED = [
     ("tasks", "pyroav.inference.svi", "Gradients"),
     ("parts", "pyroav.parts.part", "Part"),
     ("parts", "pyroav.parts", "Variable"),
-    ("parts", "pyroav.paging", "piecewise"),
 ]
 
 
@@ -50,7 +49,7 @@ def api_pages():
 
     for name in pyroav.__all__:
         source = getattr(getattr(pyroav, name), "__module__", "")
-        page = "parts" if source.startswith("pyroav.parts") or name == "Talker" else "tasks"
+        page = "parts" if source.startswith("pyroav.parts") or name in ("Talker", "piecewise") else "tasks"
         package = next((package for package in PACKAGES if source.startswith(f"pyroav.{package}.")), None)
         add("results" if name in ("Fit", "Posterior") else package or page, "pyroav", name)
     for place in MENTIONED:
