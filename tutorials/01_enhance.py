@@ -41,8 +41,7 @@ for name, sound in {"Noisy": noisy.sound, "Enhanced": enhanced.sound, "Removed":
 
 # %% [markdown]
 # That is the whole job. `fit` and `enhance` take file names too, and `Recipe.fast()` trades a little quality for time.
-# `in_sync` moves the picture to meet the sound, if your camera recorded them apart. The rest of this page looks at what
-# went in and what came out.
+# The rest of this page looks at what went in and what came out.
 #
 # ## What the model was given
 #
