@@ -39,9 +39,11 @@ class Template:
         look = (1 - FIRST_LOOK_SHARE) * self._view(picture, face, 0) + FIRST_LOOK_SHARE * self._first
         self._learn((1 - LEARNING_RATE) * self._image + LEARNING_RATE * look)
 
-    def follow(self, picture: Picture, last: Face) -> Face | None:
-        """Where the face went; None if nothing near `last` looks like it."""
-        fit = None if self._jumped else self._fit(self._view(picture, last, NEAR_REACH), 0j, CLOSE_CORRELATION)
+    def follow(self, picture: Picture, last: Face, near_first: bool = False) -> Face | None:
+        """Where the face went; None if nothing near `last` looks like it. `near_first` searches only if it must."""
+        fit = None
+        if near_first and not self._jumped:
+            fit = self._fit(self._view(picture, last, NEAR_REACH), 0j, CLOSE_CORRELATION)
         if fit is None or abs(fit[0]) > NEAR_REACH / 2:
             window = self._view(picture, last, REACH)
             *_, (column, row) = cv2.minMaxLoc(cv2.matchTemplate(window, self._image, cv2.TM_CCOEFF_NORMED))

@@ -94,7 +94,7 @@ class FaceTrack:
         return Face(self.pose.at(self.offset), self.pose.axis * self.width)
 
     def follow(self, time: float, picture: Picture) -> bool:
-        if (pose := self.template.follow(picture, self.pose)) is None:
+        if (pose := self.template.follow(picture, self.pose, near_first=self._is_settled(time))) is None:
             return False
         self.pose, self.frames = pose, self.frames + 1
         eager = self.frames <= 2 * EAGER_MEASUREMENTS and self.frames % 2 == 0

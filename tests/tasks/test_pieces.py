@@ -1,5 +1,6 @@
 """Work that is done in pieces, on paged arrays, against the same work done at once."""
 
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -47,7 +48,8 @@ def both_ways(take, monkeypatch):
 @pytest.mark.parametrize("kind", ["paper", "default"])
 @pytest.mark.parametrize("task", ["animate", "predict_spectra", "audio", "video"])
 def test_predictions(scene, talker, both_ways, tmp_path, kind, task):
-    model = scene.model if kind == "paper" else talker
+    # The cartoon has so little pixel noise that single precision would tip a few near ties between states.
+    model = copy.deepcopy(scene.model).double() if kind == "paper" else talker
     if task in ("audio", "video"):
         whole, pieced = both_ways(lambda take: pav.fill(model, take, task, [(0.9, 2.1), (5, 5.01)]))
     else:
