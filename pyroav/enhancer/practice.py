@@ -88,7 +88,7 @@ class Practice:
         self.gain = (self.gain * boost.where(treble, 1)).clamp_max(1)
 
     def round(self, span: tuple[float, float]) -> None:
-        ensemble = self.ensemble
+        ensemble = self.ensemble  # first made from the gain as it is before the treble is restored
         if not self.enrolled:
             self._restore_treble()
         speech = filtered(self.noisy, self.gain)
@@ -99,7 +99,8 @@ class Practice:
         noise = [copy for copy, _ in at_speeds(pauses.with_sample(background, self.sample), _NOISE_SPEEDS)]
         # The pauses show a third of the interference. One refiner also gets what the last round removed elsewhere.
         removed = (self.noisy - speech)[self._kept_share(9, 1e-9) < 0.4]
-        noises = [Material.of(noise), Material.of([*noise, removed, removed] if span[0] and len(removed) else noise)]
+        paused = Material.of(noise)
+        noises = [paused, Material.of([*noise, removed, removed]) if span[0] and len(removed) else paused]
         # The clearer the recording, the more its own speech can stand in for the enrolment's.
         own = int((-2.2 * (band_power(background).mean() + 1e-12).log10()).clamp(0, BATCH - 1))
         voices = [self.enrolled] * (BATCH - own) if self.enrolled else []
