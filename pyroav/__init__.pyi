@@ -5,7 +5,13 @@ from . import media as media
 from . import plots as plots
 from .datasets import SyntheticTalker as SyntheticTalker
 from .distributions import ComplexNormal as ComplexNormal
+from .enhancer.animator import Animator as Animator
+from .enhancer.enhancer import Enhancer as Enhancer
+from .enhancer.features import BandFeatures as BandFeatures
+from .enhancer.lip_predictor import LipPredictor as LipPredictor
 from .enhancer.recipe import Recipe as Recipe
+from .enhancer.separator import MaskNetwork as MaskNetwork
+from .enhancer.separator import Separator as Separator
 from .enhancer.talker import Talker as Talker
 from .errors import InputError as InputError
 from .inference import Fit as Fit

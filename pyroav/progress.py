@@ -1,12 +1,16 @@
 """What long loops tell the user."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
+from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+Item = TypeVar("Item")
+FEW_CLIPS = 10  # each gets its own progress bar; more share one
 
 
 @contextmanager
@@ -20,6 +24,14 @@ def progress_bar(title: str, total: float | None, show: bool = True) -> Iterator
     ) as bar:
         task = bar.add_task(title, total=total, note="")
         yield lambda completed, note: bar.update(task, completed=completed, note=note)
+
+
+def counted(title: str, clips: Sequence[Item], show: bool) -> Iterator[Item]:
+    """The clips, under one bar if they are many."""
+    with progress_bar(title, len(clips), show and len(clips) > FEW_CLIPS) as report:
+        for number, clip in enumerate(clips):
+            report(number, f"{number} of {len(clips)} clips")
+            yield clip
 
 
 @contextmanager

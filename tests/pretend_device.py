@@ -76,7 +76,8 @@ def _compute(operation, *args, **kwargs):
     _refuse_mixing(operation, args, kwargs)
     given = {id(_held(value)): value for value in tree_leaves((args, kwargs)) if isinstance(value, torch.Tensor)}
     leaving = kwargs.get("device") is not None and kwargs["device"].type == "cpu"
-    result = operation(*tree_map(_held, args), **tree_map(_held, kwargs))
+    kernel = _lstm_cell if operation is aten._thnn_fused_lstm_cell.default else operation
+    result = kernel(*tree_map(_held, args), **tree_map(_held, kwargs))
     if leaving:
         return result
 
@@ -102,6 +103,13 @@ def _held(value):
     if isinstance(value, torch.device):
         return torch.device("cpu")
     return value.held if isinstance(value, Pretend) else value
+
+
+def _lstm_cell(from_input, from_hidden, cell, input_bias=None, hidden_bias=None):
+    """The fused kernel that torch expects of every accelerator."""
+    enter, forget, new, leave = (from_input + from_hidden + input_bias + hidden_bias).chunk(4, 1)
+    cell = forget.sigmoid() * cell + enter.sigmoid() * new.tanh()
+    return leave.sigmoid() * cell.tanh(), cell, cell
 
 
 class _Backend(_DummyBackendModule):

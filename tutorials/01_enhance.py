@@ -3,7 +3,7 @@
 #
 # **Two people talk at once, equally loudly, and one of them is on camera. Can we get that one's voice back?**
 #
-# Nothing here is pretrained. We learn the talker from a little clean video, mix new speech of theirs with a rival's,
+# Nothing here is downloaded. We learn the talker from a little clean video, mix new speech of theirs with a rival's,
 # and take the rival out again. Since we made the mixture, we can measure how well that went.
 #
 # Every tutorial starts with one setting. `SOURCE = None` uses a cartoon talker, whose results are synthetic and say
@@ -32,15 +32,16 @@ clean = material.test
 noisy = material.noisy(clean, snr_db=0)
 
 talker = pav.fit(pav.preset(), material.enrolment).model
-enhanced = pav.enhance(talker, noisy, recipe=pav.Recipe.fast())
+enhanced = pav.enhance(talker, noisy)
 
 print(material)
+print(enhanced)
 for name, sound in {"Noisy": noisy.sound, "Enhanced": enhanced.sound, "Removed": enhanced.removed}.items():
     print(name)
     display(Audio(sound.samples[0, : 4 * sound.rate], rate=sound.rate))
 
 # %% [markdown]
-# That is the whole job. `fit` and `enhance` take file names too, and `Recipe.fast()` trades a little quality for time.
+# That is the whole job. `fit` and `enhance` take file names too.
 # The rest of this page looks at what went in and what came out.
 #
 # ## What the model was given
@@ -107,8 +108,8 @@ for name, estimate in {"Noisy": noisy.waveform, "Enhanced": voice, "Oracle gain"
 # %% [markdown]
 # ## Keeping the results
 #
-# A saved model enhances later recordings of the same person. It holds the sound of its enrolment, so share it only as
-# you would share that.
+# A saved model enhances later recordings of the same person. It holds what was learned, and none of the
+# enrolment itself.
 
 # %%
 with tempfile.TemporaryDirectory() as folder:

@@ -165,11 +165,11 @@ torch.testing.assert_close(total, listener.variance, rtol=1e-3, atol=0)
 score("No enrolment, by hand", noisy.filtered(lip_belief @ (speech / total)))
 
 # %% [markdown]
-# That is the idea in its barest form. [The default enhancer](../docs/enhancer.md) starts from a guess of this kind when
-# it is given no model. It then adds dynamics and mixture noise, and trains a small network on the recording itself.
+# That is the idea in its barest form. [The default enhancer](../docs/enhancer.md) also learns its states from the
+# mixture when it is given no model, but from a voice that a pretrained network separated and the lips chose.
 
 # %%
-score("No enrolment, the default enhancer", pav.enhance(None, noisy, recipe=pav.Recipe.fast()).sound)
+score("No enrolment, the default enhancer", pav.enhance(None, noisy).sound)
 
 figure, ax = plt.subplots(figsize=(8, 2.8), layout="constrained")
 ax.bar_label(ax.barh(list(scores), scores.values(), color=["C0"] * 3 + ["C1"] * 2), fmt="%+.1f", padding=3)

@@ -65,7 +65,7 @@ stereo = clean.with_sound(pav.Sound(voice + rival, rate)).with_mouths(replace(cl
 
 # %%
 talker = pav.fit(pav.preset(), material.enrolment).model
-quick = pav.Recipe(rounds=0)  # the model alone, with no refining network
+quick = pav.Recipe(rounds=0)  # the model's own mask, with no mask network
 one, two = (pav.enhance(talker, recording, recipe=quick) for recording in (mono, stereo))
 
 first, second = pav.media.stft(stereo.sound.samples, clean.front_end.window, clean.front_end.hop)

@@ -84,6 +84,7 @@ def enhance(
             from pyroav import plots
 
             plots.save_figure(plots.delays(enhanced.stereo), plot_delay)
+        o.say(str(enhanced))
 
     if batch:
         batch.run(enhance_one, overwrite)

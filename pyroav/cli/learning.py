@@ -35,7 +35,6 @@ def fit(
 ) -> None:
     """Learn a talker from clean video. With a fitted -m, carry on from it. If it is stopped, run it again to resume."""
     from pyroav.datasets import find_clips
-    from pyroav.enhancer.talker import Talker
     from pyroav.inference.fitting import check_method
     from pyroav.inference.workers import joined
     from pyroav.tasks import model_files, training
@@ -69,5 +68,3 @@ def fit(
     model_files.save_model(model, output)
     checkpoint.remove()
     typer.echo(result)
-    if isinstance(model, Talker):
-        typer.echo(f"{output} holds the sound of these clips. Share it only as you would share them.")

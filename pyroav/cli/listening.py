@@ -8,11 +8,11 @@ import typer
 from pyroav.cli import options as o
 
 if TYPE_CHECKING:
+    from pyroav.enhancer.talker import Model
     from pyroav.media import Recording
-    from pyroav.parts import Coupled
 
 
-def read(model: "Coupled | None", source: Path, use: str, preview: Path | None, **options: Any) -> "Recording":
+def read(model: "Model | None", source: Path, use: str, preview: Path | None, **options: Any) -> "Recording":
     """`options` are those of `read_speaker`."""
     from pyroav.tasks.listening import read_speaker, watches
 
@@ -22,7 +22,7 @@ def read(model: "Coupled | None", source: Path, use: str, preview: Path | None, 
     return recording
 
 
-def read_noise(model: "Coupled | None", noise: Path | None) -> "Recording | None":
+def read_noise(model: "Model | None", noise: Path | None) -> "Recording | None":
     """Read first, so that a bad sample is refused before any video is decoded."""
     from pyroav.tasks.listening import noise_sample
 

@@ -8,7 +8,7 @@ from typer import Argument, Option, echo
 from pyroav.errors import InputError
 
 if TYPE_CHECKING:
-    from pyroav.parts import Coupled
+    from pyroav.enhancer.talker import Model
 
 Clips = Annotated[list[Path], Argument(metavar="CLIP", help="Clean videos of one talker, or folders of them.")]
 Input = Annotated[Path, Argument(metavar="IN", help="A video, or sound alone.")]
@@ -76,7 +76,7 @@ def _split(models: list[Path] | None) -> tuple[Path | None, Path | None]:
     return next(iter(saved), None), next(iter(code), None)
 
 
-def fitted_model(models: list[Path] | None) -> "Coupled":
+def fitted_model(models: list[Path] | None) -> "Model":
     from pyroav.tasks.model_files import load_model
 
     saved, code = _split(models)
@@ -85,7 +85,7 @@ def fitted_model(models: list[Path] | None) -> "Coupled":
     return load_model(saved, code)
 
 
-def model_to_fit(models: list[Path] | None, preset: str | None, seed: int = 0, otherwise: str = "default") -> "Coupled":
+def model_to_fit(models: list[Path] | None, preset: str | None, seed: int = 0, otherwise: str = "default") -> "Model":
     """A preset, a new model from code, or a fitted one to carry on from."""
     from pyroav.tasks import presets
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from jaxtyping import Bool, Float, Int
+from scipy.ndimage import gaussian_filter1d
 from torch import Tensor
 from torch.nn import functional
 
@@ -23,8 +24,22 @@ def closed(on: Bool[Tensor, " frames"], span: int) -> Bool[Tensor, " frames"]:
     return functional.max_pool1d(-widened, span, 1, span // 2)[0] < 0
 
 
-def standard(series: Float[Tensor, "frames *shape"]) -> Float[Tensor, "frames *shape"]:
-    return (series - series.mean(0)) / (series.std(0) + 1e-9)
+def smoothed(series: Float[Tensor, "frames *shape"], width: float) -> Float[Tensor, "frames *shape"]:
+    """Through a Gaussian window with this standard deviation, in frames."""
+    return torch.from_numpy(gaussian_filter1d(series.numpy(), width, axis=0, mode="reflect"))
+
+
+def standard(
+    series: Float[Tensor, "frames *shape"], over: Bool[Tensor, " frames"] | None = None
+) -> Float[Tensor, "frames *shape"]:
+    """At zero mean and unit variance, over all frames or some."""
+    deviation, mean = torch.std_mean(series if over is None else series[over], 0, correction=0)
+    return (series - mean) / (deviation + 1e-6)
+
+
+def delayed(series: Float[Tensor, "frames *shape"], lag: int) -> Float[Tensor, "frames *shape"]:
+    """Later by `lag` frames, holding the ends."""
+    return series[(torch.arange(len(series)) - lag).clamp(0, len(series) - 1)]
 
 
 def lowest(score: Float[Tensor, " frames"], share: float) -> Bool[Tensor, " frames"]:

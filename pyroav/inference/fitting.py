@@ -87,10 +87,13 @@ def fit(
     with seeded(seed), progress_bar(method, passes, progress and workers.leads) as report:
         history: list[Step] = []
         corpus.report = partial(_show, report, history)
+        was_started = bool(model.started)
         labels = initialise if isinstance(initialise, torch.Tensor) else None
         if labels is not None or initialise or (initialise is None and not model.started):
             with model.frozen(frozen):
                 start.initialise_from_sample(corpus, labels)
+        if model.frames_learned or not was_started:  # of a model that began elsewhere, the count is not known
+            model.frames_learned = max(model.frames_learned or 0, corpus.frames)
         model.started.fill_(1)
         if workers.count > 1:  # other machines may round differently
             model.load_state_dict(workers.first(model.state_dict()))

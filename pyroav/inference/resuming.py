@@ -96,7 +96,10 @@ class Resumable:
             "rounds": rounds,
         }
         if survey := at.survey:
-            evidence = (survey.on(rows) for rows, _ in corpus.chunks())
+            # The spectra could be solved for from the state's evidence, so it is kept only where it was drawn.
+            drawn = not all(corpus.model.streams[name].has_closed_form("evidence") for name in corpus.seen)
+            kept = [name for name in survey.evidence if name != "state" or drawn]
+            evidence = ({name: survey.evidence[name][rows] for name in kept} for rows, _ in corpus.chunks())
             for _ in range(rounds):
                 yield corpus.workers.gather(next(evidence, None))
 

@@ -28,10 +28,15 @@ class Census(NamedTuple):
 
 
 def _posterior(model: Coupled, data: Frames, evidence: Evidence, priors: Mapping[str, Variable]) -> Posterior:
-    beliefs = {name: priors[name].posterior(evidence[name], data.lengths) for name in model.variables(data.values)}
-    posterior = Posterior(model, data, beliefs, {})
+    """The state is updated last, so if its evidence is left out, it follows from the others'."""
+    given = [name for name in model.variables(data.values) if name in evidence]
+    posterior = Posterior(
+        model, data, {name: priors[name].posterior(evidence[name], data.lengths) for name in given}, {}
+    )
     for stream in data.values:
         posterior.summarise(stream)
+    if "state" not in evidence:
+        posterior.believe("state", posterior.total_evidence("state"))
     return posterior
 
 

@@ -30,6 +30,17 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def default_dtype(dtype: torch.dtype) -> Iterator[None]:
+    """Set the precision of new tensors for a while."""
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
+
+
 class _Prefix(Messenger):
     """Name a stream's sites after it. Pyro's own `scope` joins with "/", which NetCDF files cannot hold."""
 
@@ -51,6 +62,7 @@ class Coupled(Part):
 
     Attributes:
         front_end: the settings that turned recordings into this model's frames; None until it is fitted to some.
+        frames_learned: the most frames that `fit` has had at once; None if it never ran.
     """
 
     def __init__(self, state: Variable, **streams: Stream) -> None:
@@ -61,6 +73,7 @@ class Coupled(Part):
             raise InputError(f"{type(bare[0]).__name__}.__init__ must call super().__init__()")
         self.state = state
         self.front_end: Any = None
+        self.frames_learned: int | None = None
         self.register_buffer("started", torch.tensor(0.0))  # also carries the model's dtype and device
         for name, stream in streams.items():
             if hasattr(self, name):

@@ -257,19 +257,14 @@ class Lips(Stream):
         registered = self.features(observed)
         self.mean = registered.mean(0)
         factors, self.loadings = sprite.principal_components(registered, self.factors)
-        self.initialise_from_factors(registered, factors, belief)
-
-    def initialise_from_factors(
-        self,
-        windows: Float[Tensor, "frames pixels"],
-        factors: Float[Tensor, "frames factors"],
-        belief: Float[Tensor, "frames states"],
-    ) -> None:
-        """Given `loadings` and `mean`, start the noise from what these factors leave, and each state from its own."""
-        residual = (windows - self.mean - factors @ self.loadings.T).square().mean(0)
+        residual = (registered - self.mean - factors @ self.loadings.T).square().mean(0)
         # Only the sum of the two variances is identified, and EM moves faster when the pixels' share is small.
         self.pixel_variance = residual.min() / 4
         self.template_variance = residual - self.pixel_variance
+        self.start_states(factors, belief)
+
+    def start_states(self, factors: Float[Tensor, "frames factors"], belief: Float[Tensor, "frames states"]) -> None:
+        """Start each state from the factors of its own frames."""
         counts = belief.sum(0)[:, None] + 1  # as if each state also had one frame from the whole cloud
         means, squares = belief.T @ factors / counts, factors.square()
         self.factor_mean, self.factor_variance = means, (belief.T @ squares + squares.mean(0)) / counts - means.square()

@@ -103,6 +103,10 @@ class Speech(Stream):
         """The speech as the microphone heard it: gain times the clean spectrum's posterior mean."""
         return product(belief, self.gain * self.clean_posterior(self.variance)[0]) * summary.spectrum
 
+    def expected_powers(self, summary: Heard, belief: Float[Tensor, "frames states"]) -> tuple[Tensor, Tensor]:
+        """The variance of the speech as heard, and of the noise, averaged over the states: both [frames, bins]."""
+        return product(belief, self.gain**2 * self.variance), self.noise_variance.expand(len(belief), -1)
+
     def predictive(self, states: int, **variables: Tensor) -> tuple[Tensor, Tensor]:
         """A bin's power is exponential, so its logarithm is a Gumbel variable of fixed width."""
         decibel, heard = 10 / math.log(10), self.gain**2 * self.variance + self.noise_variance

@@ -1,7 +1,8 @@
 """The audio stream with a mixture for the noise, which can describe another talker."""
 
 from collections.abc import Iterator
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, cast
 
 import pyro
 import torch
@@ -73,6 +74,28 @@ class SpeechInNoise(Speech):
         levels = torch.logspace(-3, -1, self.noise_state.size)[:, None]
         self.noise_variance = PyroParam(levels.repeat(1, self.bins), constraints.positive)
 
+    def resize_noise(self, size: int) -> None:
+        """Take this many noise states, each with the mean of the present ones' spectra."""
+        noise, floor = self.noise_variance.detach().mean(0), self.floor("noise_variance")
+        self.noise_state = type(self.noise_state)(size).to(noise)
+        self.noise_variance = PyroParam(noise.repeat(size, 1), constraints.positive)
+        self.set_floor("noise_variance", cast(Tensor, floor))
+
+    @contextmanager
+    def steady_noise(self) -> Iterator[None]:
+        """One independent noise state for a while. Clean speech would pay for many, and could teach them nothing."""
+        if self.variables:
+            yield
+            return
+        state, stored = self.noise_state, self.unconstrained("noise_variance")
+        self.resize_noise(1)
+        try:
+            yield
+        finally:
+            steady = self.noise_variance
+            self.noise_state, self.noise_variance_unconstrained = state, stored
+            self.noise_variance = steady
+
     def model(self, observed: Spectrum | None, state: Int[Tensor, "*batch frames"], **variables: Tensor) -> Spectrum:
         noise = variables.get("noise_state")
         if noise is None:
@@ -131,16 +154,14 @@ class SpeechInNoise(Speech):
         blocks = self._pair_evidence(Heard(observed))
         return torch.cat([normalise(self._temper * pairs, 1)[1] for _, pairs in blocks]) / self._temper
 
-    def wiener_gain(
-        self, summary: Heard, belief: Float[Tensor, "frames states"], floor: Tensor | float = 0.0
-    ) -> Float[Tensor, "frames bins"]:
-        """The posterior mean of the speech's share of the power. `floor` is noise that was added on purpose."""
-        speech = self.gain**2 * self.variance[:, None]
-        shares = (speech / (speech + (self.noise_variance - floor).clamp_min(0))).flatten(0, 1)
-        return torch.cat([product(pairs.flatten(1), shares) for _, pairs in self._pair_beliefs(summary, belief)])
-
     def estimate(self, summary: Heard, belief: Float[Tensor, "frames states"]) -> Spectrum:
-        return self.wiener_gain(summary, belief) * summary.spectrum
+        speech = self.gain**2 * self.variance[:, None]
+        shares, blocks = (speech / (speech + self.noise_variance)).flatten(0, 1), self._pair_beliefs(summary, belief)
+        return torch.cat([product(pairs.flatten(1), shares) for _, pairs in blocks]) * summary.spectrum
+
+    def expected_powers(self, summary: Heard, belief: Float[Tensor, "frames states"]) -> tuple[Tensor, Tensor]:
+        noise = torch.cat([pairs.sum(1) for _, pairs in self._pair_beliefs(summary, belief)])
+        return product(belief, self.gain**2 * self.variance), noise @ self.noise_variance
 
     def statistics(self, summary: Heard, belief: Float[Tensor, "frames states"]) -> Statistics:
         counts = belief.new_zeros(belief.shape[1], self.noise_state.size)

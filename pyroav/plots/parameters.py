@@ -11,10 +11,9 @@ from matplotlib.colors import Normalize, PowerNorm
 from matplotlib.patches import Ellipse
 from matplotlib.ticker import MaxNLocator
 
-from pyroav.enhancer.bands import fine
-from pyroav.enhancer.talker import Talker
+from pyroav.enhancer.talker import Model, holder
 from pyroav.errors import InputError
-from pyroav.parts import Coupled, Independent, Lips, Markov, Speech, Stream
+from pyroav.parts import Independent, Lips, Markov, Speech, Stream
 from pyroav.plots.figures import COLOURS, GREY, ManyAxes, array, decibels, many_axes, one_axes
 
 Kind = TypeVar("Kind", bound=Stream)
@@ -24,7 +23,7 @@ _MOST_ELLIPSES = 64
 _SETTLING_STEPS = 1000
 
 
-def states(model: Coupled, axes: ManyAxes | None = None, most: int = 16) -> np.ndarray:
+def states(model: Model, axes: ManyAxes | None = None, most: int = 16) -> np.ndarray:
     """The `most` likeliest states, loudest first: each one's spectrum beside its mean lips.
 
     The axes are [states, 2], or [states, 1] for a model with only one of the two. Given axes, it shows as many states
@@ -53,11 +52,10 @@ def states(model: Coupled, axes: ManyAxes | None = None, most: int = 16) -> np.n
     return panels
 
 
-def _kilohertz(model: Coupled, bins: int) -> np.ndarray | None:
+def _kilohertz(model: Model, bins: int) -> np.ndarray | None:
     if model.front_end is None:
         return None
-    centres = fine().centres if isinstance(model, Talker) else np.arange(bins)
-    return centres * model.front_end.sample_rate / model.front_end.window / 1000
+    return holder(model).frequencies(bins) / 1000
 
 
 def _spectra(panels: np.ndarray, levels: np.ndarray, kilohertz: np.ndarray | None, across: int) -> None:
@@ -72,7 +70,7 @@ def _spectra(panels: np.ndarray, levels: np.ndarray, kilohertz: np.ndarray | Non
         ax.tick_params(labelleft=first, labelbottom=last, labelsize="small")
 
 
-def lip_basis(model: Coupled, axes: ManyAxes | None = None) -> np.ndarray:
+def lip_basis(model: Model, axes: ManyAxes | None = None) -> np.ndarray:
     """The mean lips, then what one standard deviation of each factor adds. It takes an axes for each."""
     lips, shares = _lips(model), _shares(model)
     means = array(lips.factor_mean)
@@ -91,7 +89,7 @@ def lip_basis(model: Coupled, axes: ManyAxes | None = None) -> np.ndarray:
     return panels
 
 
-def state_ellipses(model: Coupled, factors: tuple[int, int] = (0, 1), ax: Axes | None = None) -> Axes:
+def state_ellipses(model: Model, factors: tuple[int, int] = (0, 1), ax: Axes | None = None) -> Axes:
     """The likeliest states in the plane of two lip factors, at one standard deviation: the paper's figure 2.
 
     With a `Speech` stream their colour shows how loud they are.
@@ -116,7 +114,7 @@ def state_ellipses(model: Coupled, factors: tuple[int, int] = (0, 1), ax: Axes |
     return ax
 
 
-def transitions(model: Coupled, ax: Axes | None = None) -> Axes:
+def transitions(model: Model, ax: Axes | None = None) -> Axes:
     """The probability of each move between a `Markov` model's states, on a square-root scale."""
     _require_model(model)
     if not isinstance(model.state, Markov):
@@ -130,23 +128,23 @@ def transitions(model: Coupled, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _require_model(model: Coupled) -> None:
-    if not isinstance(model, Coupled):
+def _require_model(model: Model) -> None:
+    if not isinstance(model, Model):
         raise InputError(f"expected a model, such as fit(...).model, not {type(model).__name__}")
 
 
-def _find(model: Coupled, kind: type[Kind]) -> Kind | None:
+def _find(model: Model, kind: type[Kind]) -> Kind | None:
     _require_model(model)
     return next((stream for stream in model.streams.values() if isinstance(stream, kind)), None)
 
 
-def _lips(model: Coupled) -> Lips:
+def _lips(model: Model) -> Lips:
     if (lips := _find(model, Lips)) is None:
         raise InputError(f"this plot needs a Lips stream; the model has {', '.join(model.streams)}")
     return lips
 
 
-def _shares(model: Coupled) -> np.ndarray:
+def _shares(model: Model) -> np.ndarray:
     """The share of frames that the prior gives each state."""
     silence = model.started.new_zeros(1 if isinstance(model.state, Independent) else _SETTLING_STEPS, model.state.size)
     return array(model.state.posterior(silence, [len(silence)]).probs.mean(0))

@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from pyroav import inference
-from pyroav.enhancer.talker import Talker
+from pyroav.enhancer.talker import Model, holder
 from pyroav.errors import InputError
 from pyroav.inference import Fit, em
 from pyroav.inference.fitting import DEFAULT_PASSES
@@ -21,11 +21,10 @@ from pyroav.parts import Coupled, Frames
 from pyroav.parts.coupled import seeded
 from pyroav.progress import warning_once
 from pyroav.tasks.holding_out import SNR_DB, NoisyTest, held_out, runs
-from pyroav.tasks.listening import watches
 from pyroav.tasks.matching import distances
 from pyroav.tasks.recordings import Source, listed, read
 from pyroav.tasks.tables import prepare_folder
-from pyroav.tasks.training import enrolment
+from pyroav.tasks.training import prepared
 
 ENGINES = tuple(DEFAULT_PASSES)
 FILES = ("results.json", *(f"{engine}.nc" for engine in ENGINES))
@@ -80,7 +79,7 @@ class Comparison:
 
 @warning_once()
 def compare(
-    model: Coupled,
+    model: Model,
     clips: Any,
     *,
     engines: Iterable[str] | str | None = None,
@@ -97,14 +96,11 @@ def compare(
         passes: the most passes for every engine; by default each engine's own.
         noise: what to mix into the held-out sound; by default a synthetic voice.
     """
-    if not isinstance(model, Coupled):
-        raise InputError(f"expected a model, such as Coupled(...) makes, not {type(model).__name__}")
-    if isinstance(model, Talker):
-        raise InputError("the default model's stages are not the engines' work; compare the paper preset, or your own")
-    start = copy.deepcopy(model)
+    whole = copy.deepcopy(holder(model))
+    start = whole.coupled
     if not isinstance(clips, Frames):
-        clips = [read(start, c, video=watches(start)) if isinstance(c, str | os.PathLike) else c for c in listed(clips)]
-    data = enrolment(start, clips)
+        clips = [read(start, c, video=whole.watches) if isinstance(c, str | os.PathLike) else c for c in listed(clips)]
+    data = whole.training_frames(prepared(start, clips, whole.watches))
     held = held_out(len(data))
     training, unseen = runs(data, ~held), runs(data, held)
     unseen = unseen.only(training.values)
@@ -112,6 +108,8 @@ def compare(
     notes.append(
         "The held-out frames are other sounds, so compare each column between engines, not with its neighbour."
     )
+    if not whole.filters_by_state:
+        notes.append("The stages learn once, from every frame. Only the model's weighted streams are compared.")
     if start.started:
         notes.append("The start is a fitted model. If it was fitted to these clips, it has seen the held-out frames.")
     options = _options(start, training, engines, notes)
@@ -127,7 +125,10 @@ def compare(
         for engine, own in options.items()
     }
     reference = next(iter(fits.values()))
-    results = {engine: _score(fit, reference, unseen, test, seed) | options[engine] for engine, fit in fits.items()}
+    results = {
+        engine: _score(fit, whole.holding(fit.model), reference, unseen, test, seed) | options[engine]
+        for engine, fit in fits.items()
+    }
     return Comparison(fits, results, notes)
 
 
@@ -171,7 +172,9 @@ def _noisy_test(
     return test
 
 
-def _score(fit: Fit, reference: Fit, unseen: Frames, test: NoisyTest | None, seed: int) -> dict[str, Any]:
+def _score(
+    fit: Fit, enhancer: Model, reference: Fit, unseen: Frames, test: NoisyTest | None, seed: int
+) -> dict[str, Any]:
     with seeded(seed):
         held_out_bound = fit.model.infer(unseen, sweeps=_HELD_OUT_SWEEPS).bound
     result: dict[str, Any] = {
@@ -185,7 +188,7 @@ def _score(fit: Fit, reference: Fit, unseen: Frames, test: NoisyTest | None, see
         "distance": distances(reference.posterior, fit.posterior),
     }
     if test:
-        enhanced = test.si_sdr(fit.model)
+        enhanced = test.si_sdr(enhancer)
         result |= {
             "interference": test.interference,
             "si_sdr": enhanced,

@@ -6,25 +6,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import cast
 
-import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from pyroav.distributions import power
 from pyroav.enhancer.recipe import Recipe
-from pyroav.enhancer.talker import Talker
+from pyroav.enhancer.result import Decisions
+from pyroav.enhancer.talker import Model
 from pyroav.errors import InputError
-from pyroav.media import (
-    VIDEO_SUFFIXES,
-    Recording,
-    Sound,
-    save_with_picture,
-)
+from pyroav.media import VIDEO_SUFFIXES, Recording, Sound, save_with_picture
 from pyroav.media.output import PathLike
-from pyroav.paging import piecewise
-from pyroav.parts import Coupled, Posterior
-from pyroav.parts.coupled import seeded
-from pyroav.tasks.listening import Effort, hear, listen_throughout, separate, stream_weights
+from pyroav.paging import pieces, piecewise
+from pyroav.parts import Posterior
+from pyroav.tasks.listening import recover
 from pyroav.tasks.microphones import Stereo, use_microphones
 from pyroav.tasks.recordings import Source
 from pyroav.tasks.tables import check_sound_output
@@ -32,18 +26,46 @@ from pyroav.tasks.tables import check_sound_output
 
 @dataclass(eq=False)
 class Enhanced:
-    """A recording, and the gain on its spectrum that leaves the talker.
+    """A recording, and the mask on its spectrum that leaves the talker. Printed, it says in one line what happened.
 
     Attributes:
+        gain: the mask, from 0 to 1.
         posterior: what the adapted model believed; its `model` holds the estimated gain and noise. Of a recording
-            over about 90 s it covers only the stretches that were learned from. None with neither a model nor lips.
+            over about 90 s it covers only a part.
+        decisions: on each frame, the probability that the talker speaks, that the lips were followed, and so on.
         stereo: what a second microphone adds to that gain; None unless two channels differ.
     """
 
     recording: Recording
     gain: Float[Tensor, "frames bins"]
-    posterior: Posterior | None
+    posterior: Posterior
+    decisions: Decisions
     stereo: Stereo | None = None
+
+    @property
+    def used(self) -> tuple[str, ...]:
+        """What told the talker from the rest: "lips", "enrolment", both, or else "sound alone"."""
+        found = {"lips": self.decisions.lips, "enrolment": self.decisions.enrolled}
+        return tuple(name for name, probability in found.items() if probability.max() > 0.5) or ("sound alone",)
+
+    @cached_property
+    def removed_share(self) -> float:
+        """The share of the recording's power that the mask takes out."""
+        spectrum, kept, total = cast(Tensor, self.recording.spectrum), 0.0, 0.0
+        for rows in pieces(len(spectrum)):
+            heard = power(spectrum[rows])
+            kept, total = kept + float((self.gain[rows] ** 2 * heard).sum()), total + float(heard.sum())
+        return 1 - kept / total if total else 0.0
+
+    def __str__(self) -> str:
+        decided, used = self.decisions, " and the ".join(self.used)
+        notes = {
+            "the talker was not heard": decided.speaking.max() < 0.5,
+            "two voices were kept, since nothing says which is wanted": decided.other_voice.max() > 0.25,
+            "the voice does not follow the lips": decided.lips.any() and "lips" not in self.used,
+        }
+        said = "".join(f"; {note}" for note, applies in notes.items() if applies)
+        return f"{self.recording.name}: used the {used}, and removed {self.removed_share:.0%} of the power{said}"
 
     @cached_property
     def sound(self) -> Sound:
@@ -66,16 +88,8 @@ class Enhanced:
             sound.save(path)
 
 
-def speech_gain(posterior: Posterior) -> Float[Tensor, "frames bins"]:
-    """The real gain that takes the observed spectrum closest to the speech's posterior mean."""
-    observed = posterior.data.values["audio"]
-    with seeded(0):
-        along = (posterior.estimate("audio") * observed.conj()).real
-    return (along / power(observed).clamp_min(torch.finfo(along.dtype).tiny)).clamp(0, 1)
-
-
 def enhance(
-    model: Coupled | None,
+    model: Model | None,
     recording: Source,
     *,
     noise: Source | None = None,
@@ -98,21 +112,17 @@ def enhance(
         use: "both", "audio" or "video": the streams that decide the state.
         alpha: the paper's balance, from 0 (video alone) through 0.5 (both at full weight) to 1 (audio alone).
         weights: the factor on each named stream's log likelihood, in place of its default.
-        recipe: how hard the default enhancer works.
+        recipe: how hard to work.
         stereo: whether to use the differences between two channels, if there are any.
         device: where to compute, such as "cuda"; by default where the model is.
         seed: fixes every random choice.
     """
     if limit is not None and not limit >= 0:
         raise InputError(f"the attenuation limit is 0 dB or more, not {limit}")
-    effort = Effort.of(model, device, seed, progress)
-    heard = hear(model, recording, use, progress)
-    chosen = stream_weights(model or Talker(), use, alpha, weights)
-    if model is None or isinstance(model, Talker):
-        found = separate(model, heard, noise, chosen, recipe, effort)
-        posterior, gain = found.first.posterior, found.gain
-    else:
-        posterior, gain = listen_throughout(model, heard, noise, chosen, speech_gain, effort)
+    heard, (gain, posterior, decisions) = recover(
+        model, recording, noise, use, alpha, weights, recipe, device, seed, progress
+    )
     floor = 0.0 if limit is None else 10 ** (-limit / 20)
     added = use_microphones(heard, gain, floor, progress) if stereo else None
-    return Enhanced(heard, piecewise(lambda rows: rows.clamp_min(floor), gain) if floor else gain, posterior, added)
+    gain = piecewise(lambda rows: rows.clamp_min(floor), gain) if floor else gain
+    return Enhanced(heard, gain, posterior, decisions, added)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from pyroav.enhancer.talker import Model, holder
 from pyroav.errors import InputError
 from pyroav.media import MouthChoice, Recording
-from pyroav.parts import Coupled
 from pyroav.progress import progress_bar, warning_once
 from pyroav.tasks import evaluation_conditions as conditions
 from pyroav.tasks import evaluation_material as material
@@ -33,7 +33,7 @@ Scored = tuple[Weights | str, float, int, Scores]
 def evaluate(
     clips: Source | Sequence[Source],
     interference: Source | Sequence[Source],
-    model: Coupled | None = None,
+    model: Model | None = None,
     *,
     snrs: Sequence[float] = SNRS,
     seeds: int = 3,
@@ -87,9 +87,8 @@ def evaluate(
     return Evaluation(trials, _describe(enrolled), _describe(tested), names, seeds, best_weights, notes)
 
 
-def _check(model: Coupled, levels: list[float], seeds: int, fitting: dict[str, Any]) -> None:
-    if not isinstance(model, Coupled):
-        raise InputError(f"expected a model, such as preset() or load_model(path) returns, not {type(model).__name__}")
+def _check(model: Model, levels: list[float], seeds: int, fitting: dict[str, Any]) -> None:
+    model = holder(model).coupled
     if "audio" not in model.streams:
         raise InputError(f"this needs a model with a stream called 'audio'; it has {', '.join(model.streams)}")
     if not levels or not all(abs(level) <= WIDEST_SNR for level in levels):
@@ -100,14 +99,14 @@ def _check(model: Coupled, levels: list[float], seeds: int, fitting: dict[str, A
         raise InputError(f"the model is already fitted, so {given[0]!r} would do nothing")
 
 
-def _obstacle_to_translation(model: Coupled, clips: list[Recording]) -> str | None:
+def _obstacle_to_translation(model: Model, clips: list[Recording]) -> str | None:
     if not conditions.has_shift(model):
         return "the model does not enhance with a latent shift"
     return None if all(clip.source for clip in clips) else "it needs clips that come from files"
 
 
 def _sweep(
-    model: Coupled, clip: Recording, noises: list[Interference], levels: list[float], seed: int
+    model: Model, clip: Recording, noises: list[Interference], levels: list[float], seed: int
 ) -> Iterator[Scored]:
     reference = conditions.clean_evidence(model, clip)
     for (number, noise), level in product(enumerate(noises), levels):
@@ -116,9 +115,7 @@ def _sweep(
             yield key, level, number, score(gain, noisy, clip)
 
 
-def _translate(
-    model: Coupled, clip: Recording, noises: list[Interference], level: float, seed: int
-) -> Iterator[Scored]:
+def _translate(model: Model, clip: Recording, noises: list[Interference], level: float, seed: int) -> Iterator[Scored]:
     still, moved = material.fixed_box_mouths(clip), material.fixed_box_mouths(clip, seed)
     cases = (model, still), (model, moved), (conditions.without_shift(model), moved)
     for number, noise in enumerate(noises):
@@ -129,7 +126,7 @@ def _translate(
 
 
 def _name_conditions(
-    model: Coupled, found: dict[tuple[Weights | str, float], list[Trial]], levels: list[float]
+    model: Model, found: dict[tuple[Weights | str, float], list[Trial]], levels: list[float]
 ) -> tuple[list[Trial], dict[float, dict[str, float]]]:
     """Keep the trials of the named weights, and at each SNR those of the weights that did best on the whole."""
     trials = [trial for (key, _), group in found.items() if isinstance(key, str) for trial in group]

@@ -14,12 +14,13 @@ from torch import Tensor
 from pyroav.datasets import si_sdr, snr
 from pyroav.distributions import power
 from pyroav.distributions.numerics import IMPOSSIBLE
-from pyroav.enhancer.talker import Talker
+from pyroav.enhancer.adaptation import wiener_mask
+from pyroav.enhancer.talker import Model, holder
 from pyroav.media import Recording, istft
-from pyroav.parts import Coupled, Lips, Posterior
+from pyroav.parts import Lips, Posterior
 from pyroav.parts.coupled import seeded
-from pyroav.tasks.enhancement import enhance, speech_gain
-from pyroav.tasks.listening import listen, stream_weights, watches
+from pyroav.tasks.enhancement import enhance
+from pyroav.tasks.listening import stream_weights, watches
 
 AUDIO_WEIGHTS = tuple(4.0**-step for step in range(9))
 OTHER_WEIGHTS = (1.0, 1 / 4, 1 / 16)
@@ -49,12 +50,12 @@ def _loud(spectrum: Tensor) -> Tensor:
     return by_frame > SPEECH_THRESHOLD * by_frame.mean()
 
 
-def reweighs(model: Coupled) -> bool:
-    """Whether the paper's conditions apply: the default enhancer's gain is its refiner's, not its weights'."""
-    return not isinstance(model, Talker)
+def reweighs(model: Model) -> bool:
+    """Whether the paper's conditions apply: an `Enhancer`'s mask does not follow from its weights alone."""
+    return holder(model).filters_by_state
 
 
-def named_weights(model: Coupled) -> dict[str, Weights]:
+def named_weights(model: Model) -> dict[str, Weights]:
     """Each stream's weight in the conditions that fix them."""
     named = {"default": stream_weights(model)}
     if watches(model):
@@ -66,27 +67,31 @@ def named_weights(model: Coupled) -> dict[str, Weights]:
     return {name: tuple(weights.items()) for name, weights in named.items()}
 
 
-def _searched_weights(model: Coupled) -> Iterator[Weights]:
+def _searched_weights(model: Model) -> Iterator[Weights]:
     for audio, other in product(AUDIO_WEIGHTS, OTHER_WEIGHTS):
         yield tuple((name, audio if name == "audio" else other) for name in model.streams)
 
 
-def clean_evidence(model: Coupled, clean: Recording) -> Float[Tensor, "frames states"] | None:
+def clean_evidence(model: Model, clean: Recording) -> Float[Tensor, "frames states"] | None:
     """What the clean sound alone says about the state."""
     if not reweighs(model):
         return None
-    return listen(model, clean, None, stream_weights(model, alpha=1)).beliefs["state"].evidence
+    return (
+        enhance(model, clean, use="audio", weights={"audio": 1}, stereo=False, progress=False)
+        .posterior.beliefs["state"]
+        .evidence
+    )
 
 
 def _gain_given(posterior: Posterior, evidence: Float[Tensor, "frames states"]) -> Gain:
     other = replace(posterior, beliefs=dict(posterior.beliefs))
     other.believe("state", evidence)
-    return speech_gain(other)
+    return wiener_mask(other)
 
 
 @torch.no_grad()
 def weighted_gains(
-    model: Coupled, noisy: Recording, sample: Recording, reference: Float[Tensor, "frames states"] | None
+    model: Model, noisy: Recording, sample: Recording, reference: Float[Tensor, "frames states"] | None
 ) -> Iterator[tuple[Weights | str, Gain]]:
     """The gain under each set of weights, then with the state from the `reference` evidence, and doing nothing.
 
@@ -101,9 +106,10 @@ def weighted_gains(
         yield weights, enhance(model, noisy, noise=sample, use="audio", weights=dict(weights), progress=False).gain
         done.add(weights)
     yield "noisy", torch.ones_like(default.gain)
-    if reference is None or (posterior := default.posterior) is None:
+    if reference is None:
         return
 
+    posterior = default.posterior
     with seeded(0):
         tables = {
             name: posterior.evidence(name, "state") * seen[:, None] for name, seen in posterior.data.present.items()
@@ -118,11 +124,11 @@ def _weighted_sum(tables: Mapping[str, Tensor], weights: Mapping[str, float]) ->
     return torch.stack([weights[name] * table for name, table in tables.items()]).sum(0)
 
 
-def has_shift(model: Coupled) -> bool:
+def has_shift(model: Model) -> bool:
     return reweighs(model) and isinstance(lips := model.streams.get("video"), Lips) and lips.max_shift > 0
 
 
-def without_shift(model: Coupled) -> Coupled:
+def without_shift(model: Model) -> Model:
     """A copy that is sure that the lips are in the middle of the crop."""
     pinned = copy.deepcopy(model)
     logits = pinned.variables()["shift"].logits

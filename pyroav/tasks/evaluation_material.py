@@ -11,12 +11,12 @@ import numpy as np
 from jaxtyping import Float
 
 from pyroav.datasets import find_clips, mix
+from pyroav.enhancer.talker import Model
 from pyroav.errors import InputError
 from pyroav.media import MouthChoice, Mouths, Recording, Sound, parse_mouth
 from pyroav.media.decoding import Reader, open_input, picture_stream
 from pyroav.media.mouths import crop_mouths
 from pyroav.media.picture import Picture, read_pictures, warp
-from pyroav.parts import Coupled
 from pyroav.tasks.listening import watches
 from pyroav.tasks.recordings import Source, read, require_lips, require_sound
 from pyroav.tasks.synchrony import in_sync
@@ -28,7 +28,7 @@ REACH = 12 / 76  # how far translated frames move each way, in widths of the lip
 _NEAR_ENOUGH = 0.2  # a share of the enrolment: whole clips that come this close to it are not cut
 
 
-def read_clips(model: Coupled, sources: Sequence[Source], mouth: MouthChoice, progress: bool) -> list[Recording]:
+def read_clips(model: Model, sources: Sequence[Source], mouth: MouthChoice, progress: bool) -> list[Recording]:
     """Each clip once. A corpus has a few bad clips, so those found in folders are left out with a warning."""
     mouth = parse_mouth(mouth) if isinstance(mouth, str) else mouth
     named = [Path(source) for source in sources if isinstance(source, str | os.PathLike)]

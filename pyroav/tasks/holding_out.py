@@ -10,9 +10,10 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from pyroav.datasets import SyntheticTalker, mix, si_sdr
+from pyroav.enhancer.talker import Model
 from pyroav.errors import InputError
 from pyroav.media import Recording, Sound
-from pyroav.parts import Coupled, Frames
+from pyroav.parts import Frames
 from pyroav.tasks.enhancement import enhance
 from pyroav.tasks.recordings import require_sound
 
@@ -75,7 +76,7 @@ class NoisyTest:
         label = "a synthetic voice" if noise is None else noise.name
         return cls(mixtures, samples, scored, np.concatenate(clean), label) if mixtures else None
 
-    def si_sdr(self, model: Coupled | None) -> float:
+    def si_sdr(self, model: Model | None) -> float:
         """In dB, after enhancing with this model; None scores the mixtures as they are."""
         heard = []
         for mixture, sample, kept in zip(self.mixtures, self.samples, self.scored, strict=True):

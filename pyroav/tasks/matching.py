@@ -12,7 +12,8 @@ def _by_state(stream: Stream) -> dict[str, Float[Tensor, "states elements"]]:
     """What each state predicts. Raw parameters would not do: gain trades off against variance, and factors rotate."""
     held = {name: parameter.value for name, parameter in stream.named_values().items()}
     if isinstance(stream, Speech) and held.keys() >= {"gain", "variance", "noise_variance"}:
-        return {"spectrum (dB)": 10 * (held["gain"] ** 2 * held["variance"] + held["noise_variance"]).log10()}
+        noise = held["noise_variance"].view(-1, stream.bins).mean(0)
+        return {"spectrum (dB)": 10 * (held["gain"] ** 2 * held["variance"] + noise).log10()}
     if isinstance(stream, Lips) and held.keys() >= {"loadings", "mean", "template_variance"}:
         loadings, noise = held["loadings"], held["template_variance"] + held["pixel_variance"]
         return {

@@ -1,10 +1,7 @@
 """Models as safetensors files. Loading reads tensors and JSON, and never runs code from the file."""
 
-import inspect
 import json
-import math
 import os
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,101 +9,45 @@ import safetensors
 import safetensors.torch
 import torch
 
-from pyroav import parts
-from pyroav.enhancer.talker import Talker
+from pyroav.enhancer.talker import Model, holder
 from pyroav.errors import InputError
 from pyroav.media import FrontEnd, atomic_output
 from pyroav.media.output import PathLike
-from pyroav.parts import Coupled
-from pyroav.parts.part import Part
+from pyroav.tasks import model_headers
+from pyroav.tasks.migration import talker_from_format_1
 from pyroav.tasks.presets import build_model
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MODEL_SUFFIXES = (".safetensors",)
 LARGEST_FILE = 1 << 30
-_FREE_NUMBERS = 1 << 25  # that a header may ask for, however few its file holds
-_NUMBERS_PER_STORED = 128  # `_check_sizes` overestimates, most for the shifts of `Lips`
 _KEY = "pyroav"
-_MODELS = {Coupled: "Coupled", Talker: "Talker"}
+_ANY_LENGTH = "enrolled.clips"
 
 
-def _built_in() -> dict[str, type[Part]]:
-    exported = {name: getattr(parts, name) for name in parts.__all__}
-    return {name: kind for name, kind in exported.items() if issubclass(kind, Part)}
-
-
-def _describe(value: Any) -> Any:
-    if not isinstance(value, Part):
-        return value.tolist() if isinstance(value, torch.Tensor) else value
-    name = type(value).__name__
-    if _built_in().get(name) is not type(value):
-        return {"custom": name}
-    return {"part": name, "settings": {key: _describe(setting) for key, setting in value.settings().items()}}
-
-
-def _describe_parts(model: Coupled) -> dict[str, Any]:
-    return {name: _describe(part) for name, part in {"state": model.state, **model.streams}.items()}
-
-
-def _construct(description: Any) -> Any:
-    if not isinstance(description, dict):
-        return description
-    if "custom" in description:
-        custom = str(description["custom"])
-        raise InputError(f"holds a custom part, {custom!r}; pass its code again (--model FILE.py, or code=)")
-    settings = {key: _construct(setting) for key, setting in description["settings"].items()}
-    return _built_in()[description["part"]](**settings)
-
-
-def _sizes(description: Any) -> list[float]:
-    """The settings of a part, and of the parts within it, that are counts."""
-    if not isinstance(description, dict) or "custom" in description:
-        return []
-    declared = inspect.signature(_built_in()[description["part"]]).parameters
-    sizes: list[float] = []
-    for name, value in description["settings"].items():
-        is_count = declared[name].annotation in (int, tuple[int, int])
-        sizes += map(abs, value if isinstance(value, list) else [value]) if is_count else _sizes(value)
-    return sizes
-
-
-def _check_sizes(descriptions: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:
-    """Refuse, before any is built, parts far larger than the tensors that are to fill them."""
-    states = max(_sizes(descriptions["state"]), default=1)
-    asked = sum(max(math.prod(sizes), states * max(sizes, default=1)) for sizes in map(_sizes, descriptions.values()))
-    if asked > max(_FREE_NUMBERS, _NUMBERS_PER_STORED * sum(tensor.numel() for tensor in tensors.values())):
-        raise InputError("is damaged: its header describes far larger parts than it holds")
-
-
-def _kinds(description: dict[str, Any]) -> dict[str, str]:
-    return {name: part.get("part") or part["custom"] for name, part in description.items()}
-
-
-def save_model(model: Coupled, path: PathLike) -> None:
-    """Write a model with its structure and front-end settings."""
-    header = {
-        "format": FORMAT_VERSION,
-        "front_end": model.front_end and asdict(model.front_end),
-        "model": _MODELS.get(type(model), "custom"),
-        "listening_weights": {name: stream.listening_weight for name, stream in model.streams.items()},
-        "parts": _describe_parts(model),
-    }
+def save_model(model: Model, path: PathLike) -> None:
+    """Write a model's parameters, with its structure and front-end settings. No recording is in the file."""
+    header = {"format": FORMAT_VERSION, **model_headers.describe(model)}
     tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
     with atomic_output(path) as temporary:
         temporary.write_bytes(safetensors.torch.save(tensors, {_KEY: json.dumps(header)}))
 
 
-def load_model(path: PathLike, code: PathLike | Coupled | None = None) -> Coupled:
-    """Read a model.
+def load_model(path: PathLike, code: PathLike | Model | None = None) -> Model:
+    """Read a model of this or any earlier format.
 
     Args:
-        code: for a model with custom parts, the Python file that builds it, or a new instance to fill.
+        code: for a model with custom parts or stages, the Python file that builds it, or a new instance to fill.
     """
-    if not (code is None or isinstance(code, Coupled | str | os.PathLike)):
+    if not (code is None or isinstance(code, Model | str | os.PathLike)):
         raise InputError(f"code is a Python file, or a new model such as build() returns, not {type(code).__name__}")
     header, tensors = _read(path)
-    model = code if code is None or isinstance(code, Coupled) else build_model(code)
+    model = code if code is None or isinstance(code, Model) else build_model(code)
     try:
+        model_headers.check_sizes(header["parts"], tensors)
+        if header["format"] == 1 and "memory.samples" in tensors:
+            migrated = talker_from_format_1(header["parts"]["state"]["settings"]["size"], tensors)
+            tensors, model = migrated.state_dict(), model or migrated
+            header = model_headers.describe(migrated) | {"listening_weights": header["listening_weights"]}
         return _fill(model, header, tensors)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
@@ -114,21 +55,14 @@ def load_model(path: PathLike, code: PathLike | Coupled | None = None) -> Couple
         raise InputError(f"{path}: its description of the model is damaged ({error!r})") from error
 
 
-def _fill(model: Coupled | None, header: dict[str, Any], tensors: dict[str, torch.Tensor]) -> Coupled:
+def _fill(model: Model | None, header: dict[str, Any], tensors: dict[str, torch.Tensor]) -> Model:
     cause = "is damaged" if model is None else "was not fitted from this code"
-    if model is None and header["model"] not in _MODELS.values():
-        raise InputError("holds a custom model class; pass its code again (--model FILE.py, or code=)")
-    if model is None:
-        _check_sizes(header["parts"], tensors)
-    if model is None and header["model"] == "Talker":
-        model = Talker(header["parts"]["state"]["settings"]["size"])
-    if isinstance(model, Talker) and "memory.samples" in tensors:
-        model.make_room(tensors)
-    model = model or Coupled(**{name: _construct(part) for name, part in header["parts"].items()})
-    saved, built = _kinds(header["parts"]), _kinds(_describe_parts(model))
+    model = model or model_headers.build(header)
+    saved, built = model_headers.kinds(header), model_headers.kinds(model_headers.describe(model))
     if saved == built:
         saved, built = (
-            {name: str(list(t.shape)) for name, t in state.items()} for state in (tensors, model.state_dict())
+            {name: str(list(tensor.shape[name == _ANY_LENGTH :])) for name, tensor in state.items()}
+            for state in (tensors, model.state_dict())
         )
     if differing := sorted(set(saved.items()) ^ set(built.items())):
         there, here = (one.get(differing[0][0], "missing") for one in (saved, built))
@@ -136,6 +70,8 @@ def _fill(model: Coupled | None, header: dict[str, Any], tensors: dict[str, torc
     model.to(tensors["started"].dtype).load_state_dict(tensors)
     for name, stream in model.streams.items():
         stream.listening_weight = float(header["listening_weights"][name])
+        stream.adaptation_passes = int(header.get("adaptation_passes", {}).get(name, stream.adaptation_passes))
+    holder(model).coupled.frames_learned = header.get("frames_learned") and int(header["frames_learned"])
     model.front_end = header["front_end"] and FrontEnd(**header["front_end"])
     return model
 

@@ -8,18 +8,16 @@ import torch
 from jaxtyping import Bool
 from torch import Tensor
 
-from pyroav.enhancer.talker import Talker
+from pyroav.enhancer.talker import Model, holder
 from pyroav.errors import InputError
 from pyroav.media import Recording, Sound
 from pyroav.media.samples import window
 from pyroav.paging import pieces, piecewise
-from pyroav.parts import Coupled
 from pyroav.parts.coupled import seeded
 from pyroav.parts.tracing import as_level
 from pyroav.tasks import prediction_states as states
 from pyroav.tasks.listening import read_speaker
 from pyroav.tasks.prediction_gaps import Spans, bridge, without_lips, without_sound
-from pyroav.tasks.prediction_memory import lips_from_memory
 from pyroav.tasks.prediction_results import PredictedLips, PredictedSpectra
 from pyroav.tasks.prediction_states import Moments
 from pyroav.tasks.recordings import Source, read, require_fitted, require_lips, require_sound
@@ -29,7 +27,7 @@ _RAGGED_SECONDS = 0.25  # the streams of most files start and end this close tog
 
 
 @torch.no_grad()
-def animate(model: Coupled, sound: Source) -> PredictedLips:
+def animate(model: Model, sound: Source) -> PredictedLips:
     """The model's talker's lips as they would say this sound. Any picture in the source is ignored."""
     require_fitted(model, "audio")
     require_fitted(model, "video")
@@ -38,7 +36,7 @@ def animate(model: Coupled, sound: Source) -> PredictedLips:
 
 
 @torch.no_grad()
-def predict_spectra(model: Coupled, video: Source) -> PredictedSpectra:
+def predict_spectra(model: Model, video: Source) -> PredictedSpectra:
     """The spectra that the lips suggest, at the level the model learned. Any sound in the source is ignored."""
     require_fitted(model, "audio")
     recording = _as_long_as_the_picture(read_speaker(model, video))
@@ -47,7 +45,7 @@ def predict_spectra(model: Coupled, video: Source) -> PredictedSpectra:
 
 @torch.no_grad()
 def fill(
-    model: Coupled, source: Source, stream: Literal["audio", "video"], gaps: Spans = ()
+    model: Model, source: Source, stream: Literal["audio", "video"], gaps: Spans = ()
 ) -> PredictedLips | PredictedSpectra:
     """One stream, with its gaps predicted from the other stream and from their own edges.
 
@@ -69,7 +67,7 @@ def fill(
     if stream == "video":
         seen = states.as_images(model, cast(Tensor, model.streams["video"].observe(recording)))
         return PredictedLips(recording, *_arrays(bridge(_lips(model, recording), seen, missing), missing))
-    heard = piecewise(as_level, cast(Tensor, states.observed_sound(model, recording)["audio"]))
+    heard = piecewise(as_level, cast(Tensor, holder(model).observe(recording.with_mouths(None))["audio"]))
     return _spectra_result(model, recording, bridge(_spectra(model, recording), heard, missing), missing)
 
 
@@ -85,15 +83,15 @@ def _as_long_as_the_picture(recording: Recording) -> Recording:
     return replace(recording, sound=padded, start=recording.start - before / sound.rate)
 
 
-def _lips(model: Coupled, recording: Recording) -> Moments:
+def _lips(model: Model, recording: Recording) -> Moments:
     require_sound(recording)
     with seeded(0):
-        if isinstance(model, Talker) and len(model.memory.samples):
-            return _plain(lips_from_memory(model, recording))
+        if (animator := holder(model).animator) and animator.frames:
+            return states.animated(animator, recording)
         return _plain(states.state_lips(model).mixed(states.states_from_sound(model, recording)))
 
 
-def _spectra(model: Coupled, recording: Recording) -> Moments:
+def _spectra(model: Model, recording: Recording) -> Moments:
     require_lips(recording)
     with seeded(0):
         return _plain(states.state_moments(model, "audio").mixed(states.states_from_lips(model, recording)))
@@ -114,7 +112,7 @@ def _arrays(
 
 
 def _spectra_result(
-    model: Coupled, recording: Recording, moments: Moments, missing: Bool[Tensor, " frames"] | None = None
+    model: Model, recording: Recording, moments: Moments, missing: Bool[Tensor, " frames"] | None = None
 ) -> PredictedSpectra:
-    hertz = states.frequencies(model, recording, moments.mean.shape[1])
+    hertz = holder(model).frequencies(moments.mean.shape[1])
     return PredictedSpectra(recording, *_arrays(moments, missing), hertz)

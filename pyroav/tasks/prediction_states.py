@@ -5,23 +5,23 @@ import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, cast
 
-import numpy as np
 import torch
 from jaxtyping import Float
 from scipy.ndimage import gaussian_filter1d
 from torch import Tensor
 from torch.nn import functional
 
-from pyroav.enhancer.bands import HERTZ_PER_BIN, band_power, fine
-from pyroav.enhancer.scene import lip_features
+from pyroav.enhancer.animator import Animator
+from pyroav.enhancer.filterbank import FRONT_END, band_power
 from pyroav.enhancer.series import spread_stretches
-from pyroav.enhancer.talker import Talker, as_spectrum
+from pyroav.enhancer.stages import READING
+from pyroav.enhancer.talker import Model, holder
 from pyroav.errors import InputError
-from pyroav.media import FrontEnd, Mouths, Recording, Sound
-from pyroav.paging import pieces, piecewise
+from pyroav.inference.stretches import infer_in_pieces
+from pyroav.media import FrontEnd, Recording, Sound
+from pyroav.paging import piecewise
 from pyroav.parts import Coupled, Lips, Posterior, Speech, tracing
 from pyroav.parts.sprite import centre
-from pyroav.tasks.stretches import infer_in_pieces
 
 Probs = Float[Tensor, "frames states"]
 _INDEPENDENT_BINS = 8  # what a spectrum's correlated bins are worth as evidence
@@ -53,7 +53,7 @@ class Moments(NamedTuple):
         return Moments.in_pieces(mixture, probs)
 
 
-def state_moments(model: Coupled, name: str) -> Moments:
+def state_moments(model: Model, name: str) -> Moments:
     """A stream's moments in each state. Its other discrete variables take their middle value: no shift."""
     stream, known = model.streams[name], model.variables()
     values = {other: torch.tensor(known[other].size // 2, device=model.started.device) for other in stream.variables}
@@ -62,7 +62,7 @@ def state_moments(model: Coupled, name: str) -> Moments:
     return Moments(*tracing.predictive(stream, model.state.size, values))
 
 
-def as_images(model: Coupled, rows: Tensor) -> Float[Tensor, "frames rows columns"]:
+def as_images(model: Model, rows: Tensor) -> Float[Tensor, "frames rows columns"]:
     """Frames of the video stream as pictures of the lip box."""
     stream = model.streams["video"]
     size = stream.size if isinstance(stream, Lips) else (model.front_end or FrontEnd()).mouth_size
@@ -73,7 +73,7 @@ def as_images(model: Coupled, rows: Tensor) -> Float[Tensor, "frames rows column
     return rows.unflatten(1, size)
 
 
-def state_lips(model: Coupled) -> Moments:
+def state_lips(model: Model) -> Moments:
     """Each state's lips, allowing for their sitting a pixel to either side one time in four."""
     mean, variance = (as_images(model, moment) for moment in state_moments(model, "video"))
     taps = mean.new_tensor([0.125, 0.75, 0.125])
@@ -82,11 +82,9 @@ def state_lips(model: Coupled) -> Moments:
     return Moments(mean, squares - mean.square())
 
 
-def frequencies(model: Coupled, recording: Recording, columns: int) -> Float[np.ndarray, " columns"]:
-    """The hertz of each of the audio stream's bins or bands."""
-    if isinstance(model, Talker):
-        return fine().centres * HERTZ_PER_BIN
-    return np.linspace(0, recording.front_end.sample_rate / 2, columns)
+def animated(animator: Animator, recording: Recording) -> Moments:
+    factors = animator(piecewise(band_power, cast(Tensor, recording.spectrum)), highest_frequency(recording))
+    return Moments(*(rows.unflatten(1, FRONT_END.mouth_size) for rows in Moments.in_pieces(animator.drawn, factors)))
 
 
 def highest_frequency(recording: Recording) -> float:
@@ -95,42 +93,28 @@ def highest_frequency(recording: Recording) -> float:
     return _USABLE_BAND * rate if rate < recording.front_end.sample_rate else math.inf
 
 
-def observed_sound(model: Coupled, recording: Recording) -> dict[str, Tensor | None]:
-    """`model.observe` of the sound alone, without the default model's copy of the whole spectrum."""
-    if not isinstance(model, Talker):
-        return model.observe(recording.with_mouths(None))
-    bands = band_power(cast(Tensor, recording.spectrum))
-    level = (sum(float(bands[piece].sum()) for piece in pieces(len(bands))) / bands.numel()) ** 0.5 + 1e-12
-    return {"audio": piecewise(lambda rows: as_spectrum(rows / level**2), bands)}
-
-
-def states_from_sound(model: Coupled, recording: Recording) -> Probs:
+def states_from_sound(model: Model, recording: Recording) -> Probs:
     """With the gain and noise set for this recording, so that its level does not matter."""
-    adapted = copy.deepcopy(model)
-    audio, observed = adapted.streams["audio"], observed_sound(adapted, recording)
+    adapted = copy.deepcopy((held := holder(model)).coupled)
+    audio, observed = adapted.streams["audio"], held.observe(recording.with_mouths(None))
     heard = cast(Tensor, observed["audio"])
     heard = piecewise(heard.__getitem__, spread_stretches(len(heard), _CALIBRATION_FRAMES))
     heard, size = adapted.frames({"audio": heard}).values["audio"], model.state.size
     audio.calibrate(heard, model.started.new_full((len(heard), size), 1 / size), None)
     audio.weight = min(1.0, _INDEPENDENT_BINS / heard[0].numel())
     if isinstance(audio, Speech):  # bins that the file cannot hold are drowned, so that they favour no state
-        lost = torch.from_numpy(frequencies(model, recording, audio.bins) > highest_frequency(recording))
+        lost = torch.from_numpy(held.frequencies(audio.bins) > highest_frequency(recording))
         audio.noise_variance = audio.noise_variance + lost.to(model.started) * audio.gain**2 * audio.variance.max()
     return _smoothed_states(adapted, observed, recording)
 
 
-def states_from_lips(model: Coupled, recording: Recording) -> Probs:
+def states_from_lips(model: Model, recording: Recording) -> Probs:
     """From everything that the model sees in the picture. The sound only sets the number of frames."""
-    adapted, observed = copy.deepcopy(model), {}
-    if isinstance(adapted, Talker):
-        reader = adapted.memory.reader
-        readings = reader(lip_features(reader.facing(cast(Mouths, recording.mouths)), recording.times))
-        observed["reading"] = adapted.projected(readings, recording.lips_visible)
-        adapted.reading.weight = _READING_WEIGHT
-    else:
-        for name, rows in adapted.observe(recording.with_sound(None)).items():
-            if rows is not None:
-                observed[name] = _at_length(rows, recording.frames)
+    adapted = copy.deepcopy((held := holder(model)).coupled)
+    seen = held.observe_picture(recording)
+    observed = {name: _at_length(rows, recording.frames) for name, rows in seen.items() if rows is not None}
+    if READING in observed:
+        adapted.streams[READING].weight = _READING_WEIGHT
     if not observed:
         raise InputError(f"this needs a model with a stream that watches the lips; it has {', '.join(model.streams)}")
     return _smoothed_states(adapted, observed, recording)

@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from pyroav.enhancer.talker import Talker
+from pyroav.enhancer.talker import Model, Talker
 from pyroav.errors import InputError
 from pyroav.media.output import PathLike
 from pyroav.parts import Coupled, Independent, Lips, Speech
@@ -18,17 +18,17 @@ def paper() -> Coupled:
     return Coupled(Independent(32), audio=Speech(), video=Lips(factors=16))
 
 
-PRESETS: dict[str, Callable[[], Coupled]] = {"default": Talker, "paper": paper}
+PRESETS: dict[str, Callable[[], Model]] = {"default": Talker, "paper": paper}
 
 
-def preset(name: str = "default") -> Coupled:
+def preset(name: str = "default") -> Model:
     """A new, unfitted model: "default", which is a `Talker`, or "paper", the coupled model of 2004."""
     if name not in PRESETS:
         raise InputError(f"unknown preset {name!r}; choose from {', '.join(PRESETS)}")
     return PRESETS[name]()
 
 
-def build_model(code: PathLike, seed: int = 0) -> Coupled:
+def build_model(code: PathLike, seed: int = 0) -> Model:
     """Run a Python file, and return the new model that its `build()` makes."""
     if not Path(code).is_file():
         raise InputError(f"{code}: no such file")
@@ -43,6 +43,6 @@ def build_model(code: PathLike, seed: int = 0) -> Coupled:
         raise InputError(f"{where}: {type(error).__name__}: {error}") from error
     finally:
         sys.path.remove(folder)
-    if not isinstance(model, Coupled):
-        raise InputError(f"{code}: must define build(), which returns a pyroav.Coupled model")
+    if not isinstance(model, Model):
+        raise InputError(f"{code}: must define build(), which returns a pyroav.Coupled model or an Enhancer")
     return model

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from pyroav.enhancer.talker import Model, holder
 from pyroav.errors import InputError
 from pyroav.media import FrontEnd, Recording, load
 from pyroav.media.output import PathLike
-from pyroav.parts import Coupled
 
 Source = Recording | PathLike
 SHORTEST_SECONDS = 0.25
@@ -24,7 +24,7 @@ def listed(sources: Any) -> list[Any]:
     return list(sources) if isinstance(sources, Sequence) and not isinstance(sources, str) else [sources]
 
 
-def read(model: Coupled | None, source: Source, **options: Any) -> Recording:
+def read(model: Model | None, source: Source, **options: Any) -> Recording:
     """A recording with the model's front end. `options` are those of `load`, for a path."""
     front_end = model.front_end if model else None
     if isinstance(source, str | os.PathLike):
@@ -72,9 +72,8 @@ def report_hidden(recording: Recording) -> None:
     )
 
 
-def require_fitted(model: Coupled, stream: str) -> None:
-    if not isinstance(model, Coupled):
-        raise InputError(f"expected a model, such as load_model(path) returns, not {type(model).__name__}")
+def require_fitted(model: Model, stream: str) -> None:
+    model = holder(model).coupled
     if stream not in model.streams:
         raise InputError(f"this needs a model with a stream called {stream!r}; it has {', '.join(model.streams)}")
     if not model.started:

@@ -9,16 +9,17 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pyroav.enhancer.recipe import Recipe
+from pyroav.enhancer.talker import Model, holder
 from pyroav.errors import InputError
+from pyroav.inference.stretches import infer_in_pieces
 from pyroav.media import Recording
 from pyroav.media.output import PathLike
-from pyroav.parts import Coupled, Lips, Posterior
+from pyroav.parts import Lips, Posterior
 from pyroav.parts.coupled import seeded
 from pyroav.tasks.enhancement import enhance
 from pyroav.tasks.listening import read_speaker
 from pyroav.tasks.microphones import differing_channels
 from pyroav.tasks.recordings import Source, require_fitted, require_lips
-from pyroav.tasks.stretches import infer_in_pieces
 from pyroav.tasks.tables import save_columns
 
 
@@ -40,7 +41,7 @@ class Track:
 
 
 @torch.no_grad()
-def track(model: Coupled, recording: Source) -> Track:
+def track(model: Model, recording: Source) -> Track:
     """The posterior position of the mouth: the front end's box, moved by the model's latent shift."""
     require_fitted(model, "video")
     lips, seen = model.streams["video"], read_speaker(model, recording)
@@ -52,7 +53,7 @@ def track(model: Coupled, recording: Source) -> Track:
         return torch.stack(lips.position(posterior.probs["shift"]), 1).cpu()
 
     with seeded(0):
-        places = infer_in_pieces(model, {"video": lips.observe(seen)}, place)
+        places = infer_in_pieces(holder(model).coupled, {"video": lips.observe(seen)}, place)
     shift, spread = places.numpy()[..., ::-1].swapaxes(0, 1)
     corner, size = np.split(cast(np.ndarray, seen.boxes), 2, axis=1)
     pixel = np.where(seen.lips_visible.numpy()[:, None], size / seen.front_end.mouth_size[::-1], np.nan)
@@ -60,6 +61,6 @@ def track(model: Coupled, recording: Source) -> Track:
     found = Track(seen, corner + size / 2 + shift * pixel, np.sqrt(spread**2 + 1 / 12) * pixel)
     if (hidden := ~seen.lips_visible.numpy()).any() and differing_channels(seen.sound):
         listener = model if "audio" in model.streams else None
-        if stereo := enhance(listener, seen, recipe=Recipe(rounds=0), progress=False).stereo:
+        if stereo := enhance(listener, seen, recipe=Recipe.fast(), progress=False).stereo:
             found.position[hidden, 0], found.deviation[hidden, 0] = (series[hidden] for series in stereo.position())
     return found

@@ -9,7 +9,7 @@ from pyroav.errors import InputError
 from pyroav.media import MouthChoice
 from pyroav.media.output import PathLike
 from pyroav.progress import progress_bar
-from pyroav.tasks.presets import preset
+from pyroav.tasks.presets import paper
 from pyroav.tasks.recordings import read, require_lips, require_sound
 
 Clips = PathLike | Iterable[PathLike]
@@ -40,7 +40,7 @@ def vowels(
     else:
         raise InputError("give both --train and --test clips, or neither for the synthetic talker")
     with progress_bar("Learning and testing", None):
-        return run_experiment(learned, tested, preset("paper"), seed)
+        return run_experiment(learned, tested, paper(), seed)
 
 
 def _labelled(clips: Clips) -> dict[Path, list[Label]]:

@@ -110,12 +110,6 @@ def desk(originals, tmp_path, monkeypatch):
                     make(originals / name)
                 (shutil.copytree if (originals / name).is_dir() else shutil.copy)(originals / name, tmp_path / name)
 
-    def practise_briefly(recipe):
-        check_recipe(recipe)
-        object.__setattr__(recipe, "steps", 2)
-
-    check_recipe = pav.Recipe.__post_init__
-    monkeypatch.setattr(pav.Recipe, "__post_init__", practise_briefly)
     for method in fitting.DEFAULT_PASSES:
         monkeypatch.setitem(fitting.DEFAULT_PASSES, method, 2)
     monkeypatch.chdir(tmp_path)

@@ -10,16 +10,9 @@ from pretend_device import on_each_device
 import pyroav as pav
 from pyroav import paging
 from pyroav.datasets import si_sdr
-from pyroav.enhancer import separation
+from pyroav.enhancer import adaptation, analysis
 from pyroav.enhancer.series import moving
-from pyroav.tasks import listening, stretches
-
-BRIEF = pav.Recipe(noise_states=4, rounds=1, steps=3)
-
-
-@pytest.fixture(scope="module")
-def talker(scene):
-    return pav.fit(pav.Talker(24), scene.folder / "clean.mkv").model
+from pyroav.inference import stretches
 
 
 @given(st.integers(1, 300), st.integers(1, 64), st.integers(0, 20))
@@ -47,16 +40,17 @@ def test_a_temporary_folder_that_cannot_be_written_is_named(monkeypatch, tmp_pat
         paging.allocate([paging.LARGEST_IN_MEMORY + 1], np.uint8)
 
 
-@pytest.mark.parametrize("recipe", [BRIEF, pav.Recipe(noise_states=4, rounds=0)])
-def test_the_default_enhancer_s_pieces_leave_no_trace(scene, talker, monkeypatch, recipe):
-    monkeypatch.setattr(separation, "_LEARNED_FRAMES", 250)
-    long = pav.load(scene.folder / "clean.mkv")
-    long = long.with_sound(pav.Sound(long.waveform + np.resize(scene.noisy.waveform, len(long.waveform)), 16_000))
-    whole = pav.enhance(talker, long, recipe=recipe).gain
-    monkeypatch.setattr(separation, "_PIECE_FRAMES", 130)
+@pytest.mark.parametrize("enrolled", [True, False])
+def test_a_short_noise_is_removed_where_it_occurs_and_the_rest_is_left(scene, talker, monkeypatch, enrolled):
+    monkeypatch.setattr(analysis, "LONGEST_WHOLE_FRAMES", 250)
+    monkeypatch.setattr(analysis, "WINDOW_FRAMES", 200)
     monkeypatch.setattr(paging, "LARGEST_IN_MEMORY", 1000)
-    assert whole.std() > 0.05
-    torch.testing.assert_close(pav.enhance(talker, long, recipe=recipe).gain, whole, atol=0.01, rtol=0)
+    clean = pav.load(scene.folder / "clean.mkv")
+    noisy, burst = clean.waveform.copy(), slice(112_000, 144_000)  # across the border of two windows
+    noisy[burst] += np.random.default_rng(0).normal(0, noisy[burst].std(), 32_000)
+    voice = pav.enhance(talker if enrolled else None, clean.with_sound(pav.Sound(noisy, 16_000))).sound.samples[0]
+    assert si_sdr(voice[burst], clean.waveform[burst]) > 9
+    assert si_sdr(voice[:96_000], clean.waveform[:96_000]) > 30
 
 
 def test_another_model_s_pieces_leave_no_trace(scene, monkeypatch):
@@ -72,7 +66,7 @@ def test_another_model_s_pieces_leave_no_trace(scene, monkeypatch):
 
 def test_a_long_muted_stretch_costs_nothing(scene, talker):
     def gained(recording):
-        voice = pav.enhance(talker, recording, recipe=pav.Recipe(rounds=0)).sound.samples[0, : len(scene.clean)]
+        voice = pav.enhance(talker, recording).sound.samples[0, : len(scene.clean)]
         return si_sdr(voice, scene.clean) - si_sdr(scene.noisy.waveform, scene.clean)
 
     plain = gained(scene.noisy)
@@ -82,18 +76,18 @@ def test_a_long_muted_stretch_costs_nothing(scene, talker):
 
 @pytest.mark.parametrize("default", [True, False])
 def test_only_stretches_of_a_long_noise_sample_are_used(scene, talker, monkeypatch, default):
-    monkeypatch.setattr(listening, "_NOISE_FRAMES", 500)
+    monkeypatch.setattr(adaptation, "_NOISE_FRAMES", 500)
     hiss = np.random.default_rng(0).normal(0, 0.1, 20 * 16_000)
     other = np.r_[hiss[:100_000], np.ones(120_000), hiss[220_000:]]  # differs only between the two stretches
     samples = [pav.Recording.from_arrays(one) for one in (hiss, other, hiss[::-1])]
     model = talker if default else scene.model
-    first, same, unlike = (pav.enhance(model, scene.noisy, noise=one, recipe=BRIEF).gain for one in samples)
+    first, same, unlike = (pav.enhance(model, scene.noisy, noise=one).gain for one in samples)
     assert torch.equal(first, same)
     assert not torch.equal(first, unlike)
 
 
 def test_the_seed_and_nothing_else_decides_the_output(scene, talker):
-    first, again, other = (pav.enhance(talker, scene.noisy, recipe=BRIEF, seed=seed).gain for seed in (1, 1, 2))
+    first, again, other = (pav.enhance(talker, scene.noisy, seed=seed).gain for seed in (1, 1, 2))
     assert torch.equal(first, again)
     assert not torch.equal(first, other)
 
@@ -103,15 +97,15 @@ def test_the_seed_and_nothing_else_decides_the_output(scene, talker):
 def test_another_device_gives_the_same_result(scene, talker, device, default):
     model = talker if default else scene.model
     for task, field in [(pav.enhance, "gain"), (pav.detect, "probability")]:
-        here, there = (getattr(task(model, scene.noisy, recipe=BRIEF, device=one), field) for one in ("cpu", device))
+        here, there = (getattr(task(model, scene.noisy, device=one), field) for one in ("cpu", device))
         assert np.abs(np.asarray(here) - np.asarray(there)).mean() < 0.02
 
 
 def test_torch_s_default_precision_does_not_matter(scene, talker):
-    expected = pav.enhance(talker, scene.noisy, recipe=BRIEF).gain
+    expected = pav.enhance(talker, scene.noisy).gain
     torch.set_default_dtype(torch.float64)
     try:
-        found = [pav.enhance(model, scene.noisy, recipe=BRIEF).gain for model in (talker, None)]
+        found = [pav.enhance(model, scene.noisy).gain for model in (talker, None)]
     finally:
         torch.set_default_dtype(torch.float32)
     assert (found[0] - expected).abs().mean() < 0.15

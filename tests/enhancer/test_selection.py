@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import pyroav as pav
-from pyroav.enhancer import talker
+from pyroav.enhancer import enrolment
 from pyroav.enhancer.selection import at_most
 from pyroav.media import Mouths
 
@@ -57,10 +57,10 @@ def test_short_clips_are_taken_whole():
 
 
 def test_a_long_enrolment_is_cut_down_before_it_is_learned(monkeypatch):
-    monkeypatch.setattr(talker, "LONGEST_ENROLMENT_FRAMES", 220)
+    monkeypatch.setattr(enrolment, "LONGEST_FRAMES", 220)
     model = pav.Talker(4)
-    model.enrol([pav.SyntheticTalker().speak(2, seed=1).recording()] * 4)
-    assert len(model.memory.lips) == 202
+    model.enrol([pav.SyntheticTalker().speak(2, seed).recording() for seed in range(4)])
+    assert model.enrolled.clips[:, 1].sum() == 202
 
 
 def test_the_default_fit_ignores_torch_s_default_dtype():
@@ -79,5 +79,5 @@ def test_a_muted_stretch_of_an_enrolment_is_not_learned_from(seconds):
     spoken = pav.SyntheticTalker().speak(6, seed=1).recording()
     heard = np.arange(len(spoken.waveform)) < seconds * 16_000
     fit = pav.fit(pav.Talker(4), spoken.with_sound(pav.Sound(spoken.waveform * heard, 16_000)))
-    assert len(fit.model.memory.lips) == pytest.approx(seconds * 50, abs=3)
+    assert fit.model.enrolled.clips[0, 1] == pytest.approx(seconds * 50, abs=3)
     assert np.isfinite(fit.bound)

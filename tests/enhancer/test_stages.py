@@ -1,16 +1,18 @@
+"""Each stage against something independent."""
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
-from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import Ridge
 
 import pyroav as pav
-from pyroav.enhancer import bands, muon, refiner, remixing, series
-from pyroav.enhancer.lip_reader import LipLessons, in_step
-from pyroav.enhancer.scene import Scene
-from pyroav.parts.coupled import seeded
+from pyroav.enhancer import filterbank, network, regression, separator, series
+from pyroav.enhancer.analysis import target_envelope
+from pyroav.enhancer.lip_features import lip_features
+from pyroav.enhancer.loss import Example
 
 
 @given(st.integers(0, 1000), st.integers(1, 40), st.sampled_from([1, 5, 63]))
@@ -23,80 +25,82 @@ def test_series_operations_match_numpy_and_scipy(seed, frames, span):
     np.testing.assert_allclose(series.resampled(torch.tensor(values), torch.tensor(positions)), expected, atol=1e-12)
     expected = ndimage.minimum_filter1d(ndimage.maximum_filter1d(on, span, mode="nearest"), span, mode="nearest")
     np.testing.assert_array_equal(series.closed(torch.tensor(on), span), expected)
+    expected = ndimage.shift(values, span - 3, order=0, mode="nearest")
+    np.testing.assert_array_equal(series.delayed(torch.tensor(values), span - 3), expected)
 
 
-def test_a_gain_of_one_in_every_band_is_one_in_every_bin_above_the_rumble():
-    torch.testing.assert_close(bands.fine().spread.sum(0)[bands.RUMBLE_BINS :], torch.ones(509))
+def test_a_mask_of_one_in_every_band_is_one_in_every_bin():
+    torch.testing.assert_close(filterbank.fine().spread.sum(0), torch.ones(513))
 
 
-def test_pooling_is_the_product_with_the_triangles():
-    power = torch.rand(7, 513, generator=torch.Generator().manual_seed(0))
-    torch.testing.assert_close(bands.pooled(power), power @ bands.fine().pool)
+@pytest.mark.parametrize("offset", [-6.0, 0.0, 4.0])
+def test_the_phase_features_give_a_tone_s_distance_from_its_bin(offset):
+    tone = torch.sin(2 * torch.pi * (500 + offset) * torch.arange(8000) / 16_000)
+    band = int(np.argmin(np.abs(filterbank.fine().centres - 500)))
+    cosine, sine, *_ = network.phase_features(pav.media.stft(tone, 1024, 320))[10, band]
+    assert float(torch.atan2(sine, cosine)) / (2 * np.pi * 0.02) == pytest.approx(offset, abs=0.05)
 
 
-@given(st.integers(0, 1000), st.integers(1, 200))
-def test_examples_are_the_bands_of_the_mixed_spectra(seed, frames):
-    chance = torch.Generator().manual_seed(seed)
-    speech, noise = torch.randn(2, 1, 513, dtype=torch.complex64, generator=chance).expand(2, frames, 513)
-    voice, other = (remixing.Material.of([spectrum], torch.ones(frames, 16)) for spectrum in (speech, noise))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(remixing, "_colouring", lambda tilt, level, chance: 10 * tilt)
-        mixed, shared, _ = remixing.examples([voice] * remixing.BATCH, other, chance)
-    mixture = 3 * speech[0] + 2 * noise[0]
-    torch.testing.assert_close(mixed[0, 0], mixture.abs().square() @ bands.fine().pool, atol=1e-4, rtol=1e-4)
-    expected = (3 * speech[0] * mixture.conj()).real @ bands.fine().pool
-    torch.testing.assert_close(shared[-1, -1], expected, atol=1e-4, rtol=1e-4)
+@given(st.integers(1, 2000))
+def test_blocks_cover_every_frame_and_join_without_a_trace(frames):
+    blocks, masks = separator._blocks(frames), torch.rand(frames, 2, 3, generator=torch.Generator().manual_seed(0))
+    masks = masks / masks.sum(-1, keepdim=True)
+    assert blocks.shape[1] <= separator.BLOCK_FRAMES
+    torch.testing.assert_close(separator._joined(masks[blocks], blocks), masks)
 
 
-@pytest.mark.parametrize("shape", [(16, 144), (128, 48)])
-def test_the_optimiser_s_direction_is_near_the_polar_factor(shape):
-    gradient = torch.randn(2, *shape, generator=torch.Generator().manual_seed(0))
-    left, _, right = torch.linalg.svd(gradient, full_matrices=False)
-    rotated = left.mT @ muon.orthogonal(gradient) @ right.mT
-    sizes = rotated.diagonal(0, 1, 2)
-    torch.testing.assert_close(rotated, sizes.diag_embed(), atol=1e-4, rtol=0)
-    assert 0.6 < sizes.min() <= sizes.max() < 1.25
+def test_the_separator_undoes_a_swap_between_blocks(monkeypatch):
+    masks = torch.rand(700, 128, 3, generator=torch.Generator().manual_seed(0)).mul(5).softmax(-1)
+
+    def swapping(network, mixture, planes, blocks):
+        return torch.stack([masks[block][..., [number % 2, 1 - number % 2, 2]] for number, block in enumerate(blocks)])
+
+    monkeypatch.setattr(separator, "_run", swapping)
+    found = pav.Separator()(separator.Mixture.of(torch.ones(700, 513, dtype=torch.complex64)))
+    torch.testing.assert_close(found, masks)
 
 
-def test_held_out_readings_are_those_of_a_regression_that_never_saw_the_stretch(scene):
-    seen = Scene.of(scene.noisy)
-    lessons, target = LipLessons(seen), bands.envelope(seen.spectrum)
-    reader, held_out = lessons.learn(target, ridge=0.3)
-    kernel, chosen = lessons.kernel.double().numpy(), lessons.chosen.numpy()
-    for kept, found in [((chosen < 90) | (chosen >= 210), held_out), (chosen >= 0, reader(seen.lips))]:
-        peer = KernelRidge(alpha=0.3, kernel="precomputed")
-        peer.fit(kernel[chosen[kept]][:, kept], (target - reader.mean)[chosen[kept]])
-        np.testing.assert_allclose(found[100:200] - reader.mean, peer.predict(kernel[100:200, kept]), atol=5e-3)
+def test_the_separator_does_not_depend_on_the_level(scene):
+    loud, faint = (pav.Separator()(separator.Mixture.of(level * scene.noisy.spectrum)) for level in (1, 2**-12))
+    assert loud.std() > 0.1
+    torch.testing.assert_close(faint, loud, atol=1e-3, rtol=0)
 
 
-def test_lips_are_in_step_with_their_own_sound_and_not_with_the_same_sound_played_later(scene):
-    seen = Scene.of(pav.load(scene.folder / "clean.mkv"))
-    readings = LipLessons(seen).learn(bands.envelope(seen.spectrum), ridge=0.05)[1]
-    assert in_step(readings, seen)
-    assert sum(in_step(readings.roll(late, 0), seen) for late in range(40, 560, 20)) <= 1
+@given(st.integers(0, 1000))
+def test_a_mask_s_error_from_band_powers_is_its_error_on_the_spectrum(seed):
+    generator = torch.Generator().manual_seed(seed)
+    sources, masks = (
+        torch.randn(3, 4, 513, dtype=torch.complex64, generator=generator),
+        torch.rand(3, generator=generator),
+    )
+    expected = filterbank.band_power(masks[:, None, None] * sources.sum(0) - sources).movedim(0, -1)
+    torch.testing.assert_close(Example.of(sources).error(masks), expected, atol=1e-4, rtol=1e-4)
 
 
-def test_lip_features_do_not_depend_on_brightness_frame_rate_or_blocks(scene, monkeypatch):
-    plain, mouths = Scene.of(scene.noisy).lips, scene.noisy.mouths
+def test_the_regression_is_scikit_learn_s_and_out_of_fold_it_never_saw_the_fold():
+    generator = torch.Generator().manual_seed(0)
+    inputs, targets = torch.randn(350, 3, generator=generator), torch.randn(350, 2, generator=generator)
+    used, ridge = torch.arange(350) % 50 > 5, regression.RandomFeatureRidge(3, 2, (-2, 0, 1), 4, 0.3, 20)
+    ridge.add(inputs, targets, used)
+    features, examples = ridge.features(inputs, torch.arange(350)), used.nonzero()[::2, 0]
+    unseen = examples[(examples < 90) | (examples >= 210)]
+    for rows, found in [(examples, ridge(inputs)), (unseen, ridge.out_of_fold([(inputs, targets, used)])[0])]:
+        peer = Ridge(0.3, fit_intercept=False).fit(features[rows], targets[rows])
+        np.testing.assert_allclose(found[100:200], peer.predict(features[100:200]), atol=1e-3)
+
+
+def test_the_lips_predict_loudness_before_learning_and_better_after(scene):
+    enrolment, test = pav.load(scene.folder / "clean.mkv"), scene.said.recording()
+    learned, truth = (target_envelope(filterbank.band_power(r.spectrum), r.lips_visible) for r in (enrolment, test))
+    predictor = pav.LipPredictor()
+    before = np.corrcoef(predictor(test).mean(1), truth.mean(1))[0, 1]
+    predictor.learn([enrolment], [learned])
+    assert np.corrcoef(predictor(test).mean(1), truth.mean(1))[0, 1] > before > 0.3
+
+
+def test_lip_features_do_not_depend_on_brightness_or_frame_rate(scene):
+    plain, mouths = lip_features(scene.noisy), scene.noisy.mouths
     doubled = mouths[np.arange(2 * len(mouths.times)) // 2]
     doubled.times, doubled.crops = np.arange(len(doubled.times)) / 50, doubled.crops // 2 + 40
-    changed = Scene.of(scene.noisy.with_mouths(doubled)).lips
-    assert (changed - plain).std() < 0.15 * plain.std()
-    monkeypatch.setattr("pyroav.enhancer.scene._CROPS_PER_BLOCK", 37)
-    torch.testing.assert_close(Scene.of(scene.noisy).lips, plain, atol=1e-4, rtol=0)
-
-
-def test_the_refiner_s_blocks_leave_no_trace(monkeypatch):
-    with seeded(0):
-        network, power, cues = refiner.Refiner(torch.ones(128)), torch.rand(230, 128), torch.randn(230, 16)
-    whole = network.gain(power, cues)
-    monkeypatch.setattr(refiner, "_BLOCK_FRAMES", 50)
-    torch.testing.assert_close(network.gain(power, cues), whole)
-
-
-@pytest.mark.parametrize("speed", [0.9, 1.1])
-def test_a_copy_at_another_speed_has_that_pitch_and_knows_its_frames(speed):
-    tone = torch.sin(torch.arange(32_000) * 2 * torch.pi * 1000 / 16_000) * (torch.arange(32_000) > 16_000)
-    ((copy, frames),) = remixing.at_speeds(pav.media.stft(tone, 1024, 320), [speed])
-    assert copy[-10].abs().argmax() == round(64 * speed)
-    assert abs(frames[copy.abs().amax(1) > copy.abs().max() / 2][0] - 50) <= 1
+    for changed, expected in zip(lip_features(scene.noisy.with_mouths(doubled))[:4], plain, strict=False):
+        assert (changed - expected).std() < 0.2 * expected.std()

@@ -8,12 +8,17 @@ from toys import ragged, scrambled, toy
 
 import pyroav as pav
 from pyroav.cli import run
+from pyroav.enhancer.talker import holder
 from pyroav.tasks.checkpoints import Checkpoint
 from pyroav.tasks.devices import resolve_device
 
 
 def assert_on(device, fit):
-    tensors = [*fit.model.state_dict().values(), *fit.posterior.probs.values(), *fit.posterior.data.values.values()]
+    tensors = [
+        *holder(fit.model).coupled.state_dict().values(),
+        *fit.posterior.probs.values(),
+        *fit.posterior.data.values.values(),
+    ]
     assert {tensor.device.type for tensor in tensors} == {device}
 
 

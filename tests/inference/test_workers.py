@@ -14,9 +14,8 @@ from toys import toy
 
 import pyroav as pav
 from pyroav import cli
-from pyroav.enhancer import talker
+from pyroav.enhancer import enrolment
 from pyroav.inference.workers import joined
-from pyroav.tasks import training
 from pyroav.tasks.checkpoints import Checkpoint
 
 pytestmark = [
@@ -117,11 +116,10 @@ def test_torchrun_fits_the_model_of_one_process(takes, tmp_path):
 
 
 def test_workers_gather_the_default_model_s_enrolment(takes, tmp_path, monkeypatch):
-    for module in (talker, training):
-        monkeypatch.setattr(module, "LONGEST_ENROLMENT_FRAMES", 110)
+    monkeypatch.setattr(enrolment, "LONGEST_FRAMES", 110)
     assert finish(*start(lambda: cli.run(command(takes, tmp_path / "two.safetensors")))) == [0, 0]
     assert cli.run(command(takes, tmp_path / "one.safetensors")) == 0
-    assert len(pav.load_model(tmp_path / "two.safetensors").memory.lips) == 102
+    assert pav.load_model(tmp_path / "two.safetensors").enrolled.clips[:, 1].sum() == 102
     assert_same(tmp_path / "two.safetensors", tmp_path / "one.safetensors", 1e-3)
 
 

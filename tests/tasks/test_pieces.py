@@ -5,16 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 import pyroav as pav
 from pyroav import paging
+from pyroav.inference import stretches
 from pyroav.media.samples import window
 from pyroav.parts import cues
-from pyroav.tasks import prediction_gaps, stretches
-from pyroav.tasks.prediction_states import observed_sound
+from pyroav.tasks import prediction_gaps
 
 
 @pytest.fixture(scope="module")
@@ -81,10 +80,6 @@ def test_locating(both_ways):
 
 def test_the_offset(both_ways):
     np.testing.assert_allclose(*both_ways(lambda take: pav.sync(take).agreement), atol=1e-2)
-
-
-def test_the_default_model_s_sound_is_what_it_observes(talker, take):
-    torch.testing.assert_close(observed_sound(talker, take)["audio"], talker.observe(take)["audio"])
 
 
 @given(st.integers(-30, 30), st.integers(1, 30))

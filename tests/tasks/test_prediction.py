@@ -16,11 +16,9 @@ from matplotlib.figure import Figure
 
 import pyroav as pav
 from pyroav.cli import run
-from pyroav.enhancer.scene import Scene
 from pyroav.parts.sprite import centre
 from pyroav.parts.tracing import as_level
 from pyroav.tasks.prediction_gaps import bridge
-from pyroav.tasks.prediction_memory import remembered_factors
 from pyroav.tasks.prediction_states import Moments, state_moments
 
 MODELS = Path(__file__).parents[2] / "models"
@@ -81,13 +79,6 @@ def test_the_level_and_sample_rate_hardly_change_the_lips(model, take, gain, rat
     usual = pav.animate(model, take).mean
     other = pav.Recording(pav.Sound(gain * soxr.resample(take.waveform, 16_000, rate), rate))
     assert error(pav.animate(model, other).mean, usual) < tolerance * usual.var(0).mean()
-
-
-def test_the_remembered_factors_are_the_sprite_s_on_the_frames_named(talker, enrolment):
-    frames, factors = remembered_factors(talker)
-    assert torch.allclose(factors, (Scene.of(enrolment).lips @ talker.memory.reader.basis)[frames, :16], atol=0.02)
-    drawn, truth = (factors @ talker.video.loadings.T + talker.video.mean).detach(), lips(enrolment)[frames]
-    assert error(drawn.numpy().reshape(truth.shape), truth) < 0.6 * error(truth.mean(0), truth)
 
 
 @pytest.mark.parametrize("stream", ["audio", "video"])

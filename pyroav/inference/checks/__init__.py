@@ -1,7 +1,5 @@
 """Whether a model's Pyro program, its guide and its closed forms agree. No check names a concrete part."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -12,27 +10,16 @@ from pyroav.inference.checks import e_step, elbo, m_step, predictive, programs
 from pyroav.inference.checks.bench import Bench
 from pyroav.inference.checks.findings import Finding, Report, attempt, failure
 from pyroav.parts import Coupled
-from pyroav.parts.coupled import seeded
+from pyroav.parts.coupled import default_dtype, seeded
 
 __all__ = ["Finding", "Report", "check"]
-
-
-@contextmanager
-def _numbers_in_double() -> Iterator[None]:
-    """So that a program's plain numbers, as in Gamma(5.0, 5.0), match the copy's parameters."""
-    before = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float64)
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(before)
 
 
 def check(model: Coupled, data: Any = None, seed: int = 0) -> Report:
     """Test a copy of the model in float64, on a few dozen frames of `data` or of its own simulation."""
     if not isinstance(model, Coupled):
         raise InputError(f"expected a model, such as Coupled(...) makes, not {type(model).__name__}")
-    with seeded(seed), _numbers_in_double():
+    with seeded(seed), default_dtype(torch.float64):  # for a program's plain numbers, as in Gamma(5.0, 5.0)
         try:
             bench = Bench.build(model, data)
         except InputError:

@@ -1,0 +1,111 @@
+"""EM on a model's environment: the level of the speech, and the noise, in one recording."""
+
+import copy
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Complex, Float
+from torch import Tensor
+
+from pyroav.distributions import power
+from pyroav.enhancer.recipe import Recipe
+from pyroav.enhancer.series import spread_stretches
+from pyroav.errors import InputError
+from pyroav.inference import adapt
+from pyroav.parts import Coupled, Frames, Posterior, Speech, SpeechInNoise
+from pyroav.parts.coupled import seeded
+
+Observed = Complex[Tensor, "frames bins"]
+Power = Float[Tensor, "frames bins"]
+_NOISE_FRAMES = 4500  # more of a noise sample would fill memory, and outnumber the recording's own noise
+FRAMES_PER_STATE = 18
+_POWER_FLOOR = 0.1  # of the interference's mean power, so that near-empty bands do not decide the state
+
+
+class Adapted(NamedTuple):
+    """The posterior, and the power of the speech and of the interference that it expects."""
+
+    posterior: Posterior
+    speech: Power
+    interference: Power
+
+    @property
+    def mask(self) -> Power:
+        return self.speech / (self.speech + self.interference + 1e-30)
+
+
+def working_copy(model: Coupled, recipe: Recipe, weights: Mapping[str, float]) -> Coupled:
+    """With the recipe's noise mixture, and each stream at its weight."""
+    model = copy.deepcopy(model)
+    audio = model.streams["audio"]
+    if recipe.noise_states is not None:
+        if not isinstance(audio, SpeechInNoise):
+            raise InputError(f"the recipe's noise_states needs SpeechInNoise, not {type(audio).__name__}")
+        audio.resize_noise(recipe.noise_states)
+    if recipe.adaptation_passes is not None:
+        audio.adaptation_passes = recipe.adaptation_passes
+    for name, stream in model.streams.items():
+        stream.weight = weights[name]
+    return model
+
+
+def enough_noise(rows: Tensor) -> Tensor:
+    return rows[spread_stretches(len(rows), _NOISE_FRAMES)]
+
+
+@torch.no_grad()
+def from_pauses(model: Coupled, data: Frames, sample: Observed | None) -> Posterior:
+    """Adapt in place, with the noise started from where the other streams say that the talker is silent."""
+    audio = model.streams["audio"]
+    weight, audio.weight = audio.weight, 0.0
+    posterior = model.infer(data)
+    sample = None if sample is None else model.frames({"audio": enough_noise(sample)}).values["audio"]
+    audio.calibrate(data.values["audio"], posterior.probs["state"], sample)
+    audio.weight = weight
+    return adapt(model, data, audio.adaptation_passes) if audio.adaptation_passes else posterior.refined()
+
+
+def readiness(model: Coupled) -> float:
+    """From 0 to 1, how far a model's own mask can be trusted. States that had few frames fit no new ones."""
+    if model.frames_learned is None:
+        return 1.0
+    return min(1.0, model.frames_learned / (FRAMES_PER_STATE * model.state.size)) ** 2
+
+
+def wiener_mask(posterior: Posterior) -> Power:
+    """The real mask that takes the observed spectrum closest to the speech's posterior mean, if the model is ready."""
+    observed = posterior.data.values["audio"]
+    with seeded(0):
+        along = (posterior.estimate("audio") * observed.conj()).real
+    mask = (along / power(observed).clamp_min(torch.finfo(along.dtype).tiny)).clamp(0, 1)
+    return mask.lerp(mask.new_ones(()), 1 - readiness(posterior.model))
+
+
+def expectations(posterior: Posterior, floor: float = 0.0) -> Adapted:
+    """`floor` is power that was added on purpose, and is no part of the interference."""
+    audio = posterior.model.streams["audio"]
+    if audio.has_closed_form("expected_powers"):
+        speech, noise = audio.expected_powers(posterior.summaries["audio"], posterior.probs["state"])
+        return Adapted(posterior, speech, torch.maximum(noise - floor, 0.01 * noise))
+    mask, heard = wiener_mask(posterior), power(posterior.data.values["audio"])
+    return Adapted(posterior, mask * heard, (1 - mask) * heard)
+
+
+@torch.no_grad()
+def from_separation(model: Coupled, observed: dict[str, Tensor], mask: Power, sample: Observed | None) -> Adapted:
+    """Adapt in place, with the noise started from what `mask` takes out of the audio, and the level from the rest."""
+    audio, heard = model.streams["audio"], power(observed["audio"])
+    speech, rest = mask**2 * heard, (1 - mask) ** 2 * heard
+    if not isinstance(audio, Speech):
+        return expectations(from_pauses(model, model.frames(observed), rest.sqrt().to(observed["audio"])))
+    if sample is not None:  # at the level of the interference, so that its own cannot mislead
+        given = power(enough_noise(sample))
+        rest = torch.cat([rest, given * (rest.mean() / (given.mean() + 1e-30))])
+    floor = _POWER_FLOOR * float(rest.mean() + 0.01 * heard.mean()) + 1e-12
+    data = model.frames(observed | {"audio": (heard + floor).sqrt().to(observed["audio"])})
+    use = model.state.posterior(heard.new_zeros(100, model.state.size), [100]).probs.mean(0)
+    audio.start_environment(data.values["audio"], use, rest + floor, None)
+    audio.set_floor("noise_variance", floor)
+    audio.gain = ((speech.mean() + 0.01 * heard.mean() + 1e-12) / (use @ audio.variance).mean()).sqrt()
+    return expectations(adapt(model, data, audio.adaptation_passes), floor)

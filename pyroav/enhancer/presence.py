@@ -1,0 +1,56 @@
+"""Whether there is any interference, and whether the talker speaks: two-state HMMs on the enhancer's own output."""
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from pyroav.enhancer.filterbank import RUMBLE_BANDS, Bands, envelope, fine
+from pyroav.enhancer.series import moving
+from pyroav.parts import Coupled, Features
+from pyroav.parts.fixed_chains import FixedChain
+
+Probability = Float[Tensor, " frames"]
+_ABSENT_DB, _PRESENT_DB = -30.0, -16.0  # of what would be removed, against the talker
+_RUMBLE_SHARE = 0.15  # of the interference's power, at most
+_SILENT, _SPEAKING = -1.0, 1.0
+
+
+def two_state_model(off: float, on: float, deviation: float, switch: float) -> Coupled:
+    """A level that is normal around one of two means, which change places with probability `switch` on a frame."""
+    model = Coupled(FixedChain(torch.tensor([[1 - switch, switch], [switch, 1 - switch]])), level=Features(1))
+    model.level.mean, model.level.variance = torch.tensor([[off], [on]]), deviation**2
+    return model
+
+
+def _probability_on(level: Float[Tensor, " frames"], off: float, on: float, deviation: float, switch: float) -> Tensor:
+    """A level beyond either mean says no more than one at it."""
+    model = two_state_model(off, on, deviation, switch)
+    return model.infer({"level": level.clamp(off, on)[:, None]}).probs["state"][:, 1]
+
+
+def _energy(bands: Bands) -> Float[Tensor, " frames"]:
+    return bands[:, RUMBLE_BANDS:] @ fine().width[RUMBLE_BANDS:]
+
+
+def interference(bands: Bands, mask: Bands) -> Probability:
+    """That something besides the talker and their room is heard. Where nothing is, the sound is best left alone."""
+    ratio = moving(_energy((1 - mask) ** 2 * bands), 9) / (_energy(mask**2 * bands).mean() + 1e-30)
+    # Brief sounds in a clean recording, such as a laugh, do not outweigh two switches.
+    return _probability_on(10 * (ratio + 1e-30).log10(), _ABSENT_DB, _PRESENT_DB, deviation=17, switch=2e-4)
+
+
+def sparing_rumble(bands: Bands, mask: Bands) -> Bands:
+    """Under the speech band a talker's breath and room sound like any noise, so little more goes there than above."""
+    most = _RUMBLE_SHARE * moving(_energy((1 - mask) ** 2 * bands), 101)
+    rumble = moving(bands[:, :RUMBLE_BANDS] @ fine().width[:RUMBLE_BANDS], 3)
+    least = (1 - most / (rumble + 1e-30))[:, None]
+    return torch.cat([mask[:, :RUMBLE_BANDS].maximum(least), mask[:, RUMBLE_BANDS:]], 1)
+
+
+def speaking(bands: Bands, mask: Bands, seen: Float[Tensor, " frames"] | None) -> Probability:
+    """From the loudness of what was kept, and the standardised loudness that the lips predict, if any."""
+    kept = mask**2 * bands
+    loudness = envelope(kept, 3 * kept.mean(0) + 0.4 * bands.mean(0))[:, 1:].mean(1)
+    level = (moving(loudness, 5) / 0.08 + 1e-3).log() + (0 if seen is None else seen)
+    level = torch.nn.functional.max_pool1d(level[None], 7, 1, 3)[0]
+    return _probability_on(level, _SILENT, _SPEAKING, deviation=1.4, switch=0.004)

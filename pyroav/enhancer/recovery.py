@@ -1,0 +1,133 @@
+"""An enhancer from end to end: separate, find the talker, adapt the model by EM, and mask."""
+
+import copy
+from typing import cast
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from pyroav import paging
+from pyroav.enhancer import adaptation, presence
+from pyroav.enhancer.adaptation import Adapted
+from pyroav.enhancer.analysis import Analysis, analyse, seen_loudness, target_envelope, windows
+from pyroav.enhancer.enrolment import Enrolled
+from pyroav.enhancer.filterbank import Bands, Envelope, fine
+from pyroav.enhancer.finetuning import fine_tuned
+from pyroav.enhancer.muting import without_muted_lips
+from pyroav.enhancer.network import Conditioning, Masks
+from pyroav.enhancer.recipe import Request
+from pyroav.enhancer.result import Decisions, Recovery
+from pyroav.enhancer.separator import Mixture
+from pyroav.enhancer.series import delayed, standard
+from pyroav.enhancer.stages import READING, Stages
+from pyroav.enhancer.states import start_states
+from pyroav.errors import InputError
+from pyroav.media import Recording
+
+_ROUNDS = 1
+_UNAIDED_READING = 6  # times its weight, when no separator has placed the noise and the lips must
+_FEWEST_ENROLLED_FRAMES = 450  # under 9 s, the enrolment covers fewer of the talker's sounds than the recording does
+
+
+class _Run:
+    """One recording, a window at a time. What is learned of the talker in one window is the prior for the next."""
+
+    def __init__(self, stages: Stages, enrolled: Enrolled, request: Request) -> None:
+        self.stages, self.voice, self.request = copy.copy(stages), enrolled.evidence, request
+        self.too_short = 0 < enrolled.frames < _FEWEST_ENROLLED_FRAMES
+        self.is_enrolled = bool(stages.coupled.started)
+        self.sample = None if request.noise is None else adaptation.enough_noise(stages.audio(request.noise))
+        rounds = _ROUNDS if request.recipe.rounds is None else request.recipe.rounds
+        if request.recipe.rounds and not request.weights["audio"]:
+            raise InputError("the recipe's rounds run the mask network, which listens; the sound has no weight here")
+        self.rounds = rounds if stages.mask_network and request.weights["audio"] else 0  # the network listens
+
+    def window(self, recording: Recording) -> tuple[Bands, Adapted, Decisions]:
+        stages = self.stages
+        recording = without_muted_lips(recording if self.request.watches else recording.with_mouths(None))
+        mixture = Mixture.of(cast(Tensor, recording.spectrum), self.request.device)
+        analysis = analyse(stages, recording, mixture, self.voice, self.is_enrolled and self.voice is not None)
+        identity, masks, visible = analysis.identity, analysis.masks, recording.lips_visible
+        # A model that was fitted to arrays has no embedding to doubt it by, and without a predictor, nor have the lips.
+        enrolled = self.is_enrolled * (identity.enrolled if self.voice else 1.0)
+        lips = identity.lips if stages.lip_predictor else float(len(stages.coupled.streams) > 1)
+        predicted, reliability = self._read_lips(recording, mixture, analysis)
+        misled = predicted is not None and lips < 0.5 and self.request.weights["audio"]
+        others = {} if misled else stages.others(recording, predicted, self.request.weights)
+        audio, knows_states = stages.audio(recording), masks is None or (enrolled > 0.5 and not self.too_short)
+        for _ in range(max(self.rounds, 1)):
+            level = stages.level(audio)
+            adapted = self._adapted({"audio": audio / level, **others}, masks, knows_states)
+            speech, noise = (level**2 * power @ stages.to_bands for power in adapted[1:])
+            if self.rounds and stages.mask_network:
+                known = Conditioning(masks, (speech, noise), knows_states, predicted, reliability * visible)
+                masks = stages.mask_network(mixture, known)
+            else:
+                masks = _with_talker(adapted.mask @ stages.to_bands, masks)
+        assert masks is not None
+        mask = masks[..., :2] @ identity.kept
+        if steps := self.request.recipe.steps:
+            mask = fine_tuned(mixture, mask, steps)
+        mask = presence.sparing_rumble(mixture.bands, mask)
+        present = presence.interference(mixture.bands, mask)
+        seen = None if predicted is None else reliability * seen_loudness(predicted, visible)
+        speaks = presence.speaking(mixture.bands, masks[..., 0], seen) * identity.voices.sum()
+        if not self.is_enrolled and analysis.voice:
+            self.voice = analysis.voice if self.voice is None else self.voice.updated(analysis.voice, identity.enrolled)
+        steady = (torch.full_like(speaks, float(value)) for value in (enrolled, identity.voices[1]))
+        decisions = Decisions(speaks, present, lips * visible, *steady)
+        return 1 - present[:, None] * (1 - mask), adapted, decisions
+
+    def _read_lips(self, recording: Recording, mixture: Mixture, analysis: Analysis) -> tuple[Envelope | None, float]:
+        """The predicted envelope once the predictor has learned from this window too, and its reliability."""
+        (_, _, trust, lag), visible = analysis.identity, recording.lips_visible
+        if analysis.predicted is None:
+            return None, 0.0
+        if analysis.masks is None:  # a calibrated prediction's deviation is its correlation with the truth
+            return analysis.predicted * visible[:, None], min(float(analysis.predicted[visible].mean(1).std()), 0.9)
+        heard = target_envelope(analysis.masks[..., 0] ** 2 * mixture.bands, visible)
+        predictor = copy.deepcopy(self.stages.lip_predictor)
+        predicted = delayed(predictor.learn([recording], [delayed(heard, -lag)])[0], lag)
+        if trust > 0.5:
+            self.stages.lip_predictor = predictor
+        reliability = trust * (standard(predicted.mean(1), visible) * standard(heard.mean(1), visible))[visible].mean()
+        reliability = reliability.clamp(0, 0.95)
+        centred = (predicted - predicted[visible].mean(0)) * visible[:, None]
+        scale = reliability * heard[visible].mean(1).std() / (centred[visible].mean(1).std() + 1e-6)
+        return scale * centred, float(reliability)
+
+    def _adapted(self, observed: dict[str, Tensor], masks: Masks | None, enrolled: bool) -> Adapted:
+        """Without an enrolment that fits, the states are learned from the separated speech."""
+        stages, request = self.stages, self.request
+        model = adaptation.working_copy(stages.coupled, request.recipe, request.weights).to("cpu", torch.float32)
+        if masks is None:
+            if READING in model.streams:
+                model.streams[READING].weight *= _UNAIDED_READING
+            return adaptation.expectations(adaptation.from_pauses(model, model.frames(observed), self.sample))
+        mask = masks[..., 0] @ stages.to_columns
+        if not enrolled:
+            start_states(model, model.frames(observed | {"audio": mask * observed["audio"]}))
+        return adaptation.from_separation(model, observed, mask, self.sample)
+
+
+def _with_talker(mask: Bands, masks: Masks | None) -> Masks:
+    """The separator's masks with another for the talker. The other voice has at most what that leaves."""
+    other = torch.zeros_like(mask) if masks is None else torch.minimum(masks[..., 1], 1 - mask)
+    return torch.stack([mask, other, 1 - mask - other], -1)
+
+
+@torch.no_grad()
+def recover(stages: Stages, enrolled: Enrolled, recording: Recording, request: Request) -> Recovery:
+    """The posterior is that of the first window. It draws from torch's generator."""
+    run, frames, posterior = _Run(stages, enrolled, request), recording.frames, None
+    mask: Float[Tensor, "frames bins"] = paging.allocate_like(fine().spread, frames)
+    decisions = torch.empty(len(Decisions._fields), frames)
+    for window in windows(recording):
+        request.report(window.frames.start / frames)
+        by_band, adapted, decided = run.window(window.recording)
+        mask[window.frames] = (by_band[window.kept] @ fine().spread).clamp(0, 1)
+        decisions[:, window.frames] = torch.stack(decided)[:, window.kept]
+        posterior = posterior or adapted.posterior
+    assert posterior is not None
+    return Recovery(mask, posterior, Decisions(*decisions))
