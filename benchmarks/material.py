@@ -23,7 +23,7 @@ from pyroav.datasets import mix, si_sdr
 RATE = 16_000
 SAMPLE = 10 * RATE  # of each interference is kept apart, as the noise sample
 
-load = cache(pav.load)
+load = cache(pav.load_speaker)
 
 
 def row(*cells):
@@ -37,11 +37,11 @@ def heading(*cells):
 
 
 @cache
-def enrolled(talker, takes=1, noise=None):
+def enrolled(talker, takes=1, noise=None, build=pav.preset):
     clips = [load(path) for path in sorted(talker.glob("enrol-*.mkv"))[:takes]]
     if noise:
         clips = [clip.with_sound(pav.Sound(mix(clip.waveform, load(noise).waveform, 20), RATE)) for clip in clips]
-    return pav.fit(pav.preset(), clips, progress=False).model
+    return pav.fit(build(), clips, progress=False).model
 
 
 @dataclass(frozen=True)
@@ -52,12 +52,16 @@ class Mixture:
     sample: np.ndarray
 
     @classmethod
-    def of(cls, take, source, snr_db):
+    def of(cls, take, source, snr_db, burst=False):
+        """With `burst`, the interference sounds only for the middle 2 s."""
         clean, other = load(take), load(source).waveform
         rest = other if source.parent == take.parent else other[SAMPLE:]
         added = np.resize(np.roll(rest, (1 - int(take.stem[-2:])) * len(clean.waveform)), len(clean.waveform))
         gain = np.linalg.norm(clean.waveform) / np.linalg.norm(added) * 10 ** (-snr_db / 20)
-        return cls(clean, clean.waveform, gain * added, gain * other[:SAMPLE])
+        if burst:
+            added = added * (np.abs(np.arange(len(added)) - len(added) / 2) < RATE)
+        level = 0.5 / np.abs(clean.waveform + gain * added).max()
+        return cls(clean, level * clean.waveform, level * gain * added, level * gain * other[:SAMPLE])
 
     @property
     def talker(self):
@@ -80,13 +84,22 @@ class Mixture:
         return replace(self, speech=change(self.speech), interference=change(self.interference))
 
 
-def mixtures(data, kind, snr_db=0, takes="test-*"):
-    """Each take with each interference of a kind: voices, noises or own-voice."""
-    for take in sorted(data.glob(f"talkers/*/{takes}.mkv")):
-        for source in sorted(
-            take.parent.glob("own-voice.flac") if kind == "own-voice" else data.glob(f"{kind}/*.flac")
-        ):
-            yield Mixture.of(take, source, snr_db)
+def mixtures(data, kind, snr_db=0, takes="test-*", each=None, burst=False):
+    """Each take with the interferences of a kind (voices, noises or own-voice): all, or `each` of them in turn."""
+    for number, take in enumerate(sorted(data.glob(f"talkers/*/{takes}.mkv"))):
+        files = sorted(take.parent.glob("own-voice.flac") if kind == "own-voice" else data.glob(f"{kind}/*.flac"))
+        for source in files if each is None else [files[(number + n) % len(files)] for n in range(each)]:
+            yield Mixture.of(take, source, snr_db, burst)
+
+
+def gained(cases, enhancer):
+    """Mean SI-SDR and ESTOI gained, and the worst recording's SI-SDR."""
+    gains = np.array([case.gains(enhancer(case)) for case in cases])
+    return f"{gains[:, 0].mean():+.1f} ({gains[:, 1].mean():+.2f}; {gains[:, 0].min():+.1f})"
+
+
+def voice(mixture, model, **options):
+    return pav.enhance(model, mixture.recording, progress=False, **options).sound.samples[0]
 
 
 def echo(mixture):

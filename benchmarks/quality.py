@@ -1,6 +1,6 @@
 """The figures of docs/benchmarks.md for the default enhancer: python benchmarks/quality.py DATA [TABLE...]
 
-See material.py for what DATA holds. Each row takes about 12 s per recording.
+See material.py for what DATA holds. Each row takes about 2 s per recording.
 """
 
 import argparse
@@ -9,14 +9,12 @@ from pathlib import Path
 import material
 import numpy as np
 import peers
-from material import RATE, enrolled, heading, mixtures, row
+from material import RATE, enrolled, gained, heading, mixtures, row, voice
 
 import pyroav as pav
 from pyroav.datasets import covered, read_words, si_sdr
-
-
-def voice(mixture, model, **options):
-    return pav.enhance(model, mixture.recording, progress=False, **options).sound.samples[0]
+from pyroav.enhancer.filterbank import fine
+from pyroav.enhancer.separator import Mixture
 
 
 def default(mixture, **options):
@@ -27,19 +25,12 @@ def unenrolled(mixture):
     return voice(mixture, None)
 
 
-def gained(cases, enhancer):
-    """Mean SI-SDR and ESTOI gained, and the worst recording's SI-SDR."""
-    gains = np.array([case.gains(enhancer(case)) for case in cases])
-    return f"{gains[:, 0].mean():+.1f} ({gains[:, 1].mean():+.2f}; {gains[:, 0].min():+.1f})"
-
-
 def quality(data, takes):
-    heading("Interference", "n", "Enrolled", "No enrolment", "RNNoise", "noisereduce")
-    enhancers = default, unenrolled, lambda m: peers.by_rnnoise(m.noisy), lambda m: peers.by_noisereduce(m.noisy)
+    heading("Interference", "n", "Enrolled", "No enrolment")
+    enhancers = default, unenrolled
     for kind, snr_db in [("voices", 0), ("own-voice", 0), ("noises", 0), ("noises", 15)]:
         cases = list(mixtures(data, kind, snr_db, takes))
-        cells = ("" if snr_db and enhancer is unenrolled else gained(cases, enhancer) for enhancer in enhancers)
-        row(f"{kind}, {snr_db} dB", len(cases), *cells)
+        row(f"{kind}, {snr_db} dB", len(cases), *(gained(cases, enhancer) for enhancer in enhancers))
 
 
 def detection(data, takes):
@@ -65,17 +56,45 @@ def few(data, takes):
     ]
 
 
+def network_alone(case):
+    """Blind separation: each voice, and both."""
+    spectrum = case.recording.spectrum
+    masks = pav.Separator()(Mixture.of(spectrum)).movedim(-1, 0)[:2] @ fine().spread
+    return [case.recording.filtered(mask).samples[0] for mask in (*masks, masks.sum(0))]
+
+
 def ablation(data, takes):
-    heading("Built up", "Talker", "Noise")
-    for name, options in {
-        "One Gaussian for the noise, no lips": {"recipe": pav.Recipe(1, 0, rounds=0), "use": "audio"},
-        "+ lips": {"recipe": pav.Recipe(1, 0, rounds=0)},
-        "+ 32 noise states, from the pauses": {"recipe": pav.Recipe(32, 0, rounds=0)},
-        "+ EM on the recording": {"recipe": pav.Recipe(rounds=0)},
-        "+ refiner, a third of its training": {"recipe": pav.Recipe(steps=pav.Recipe().steps // 3)},
-        "+ the rest of it (the default)": {},
+    """On every talker who can be enrolled, with one voice and one noise each."""
+
+    def model_alone():
+        talker = pav.Talker()
+        talker.separator = talker.mask_network = None
+        return talker
+
+    def readme_model():
+        return pav.Coupled(pav.Markov(32), audio=pav.SpeechInNoise(pav.Independent(16)), video=pav.Lips(factors=16))
+
+    def readme_enhancer():
+        return pav.Enhancer(readme_model())
+
+    def best_output(case):
+        return max(network_alone(case), key=lambda output: si_sdr(output, case.speech))
+
+    columns = [
+        [case for case in mixtures(data, kind, 0, takes, each=1) if any(case.talker.glob("enrol-*.mkv"))]
+        for kind in ("voices", "noises")
+    ]
+    heading("Enhancer", "Talker", "Noise")
+    for name, enhancer in {
+        "The network alone: its best output, chosen with the reference": best_output,
+        "The model alone": lambda case: voice(case, enrolled(case.talker, build=model_alone)),
+        "The model, started from the separator": lambda case: default(case, recipe=pav.Recipe(rounds=0)),
+        "Both (the default)": default,
+        "Both, `--fast`": lambda case: default(case, recipe=pav.Recipe.fast()),
+        "The README's model, bare": lambda case: voice(case, enrolled(case.talker, build=readme_model)),
+        "The README's model, in an `Enhancer`": lambda case: voice(case, enrolled(case.talker, build=readme_enhancer)),
     }.items():
-        row(name, *(gained(cases, lambda case, o=options: default(case, **o)) for cases in few(data, takes)))
+        row(name, *(gained(cases, enhancer) for cases in columns))
 
 
 def robustness(data, takes):
