@@ -21,6 +21,8 @@ PACKAGES = [name for name in pyroav.__all__ if inspect.ismodule(getattr(pyroav, 
 MENTIONED = [
     ("tasks", "pyroav.inference", "fit"),
     ("tasks", "pyroav.inference.svi", "Gradients"),
+    ("parts", "pyroav.enhancer.network", "Conditioning"),
+    ("parts", "pyroav.enhancer.separator", "Mixture"),
     ("parts", "pyroav.parts.part", "Part"),
     ("parts", "pyroav.parts", "Variable"),
 ]
@@ -49,7 +51,11 @@ def api_pages():
 
     for name in pyroav.__all__:
         source = getattr(getattr(pyroav, name), "__module__", "")
-        page = "parts" if source.startswith("pyroav.parts") or name in ("Talker", "piecewise") else "tasks"
+        page = (
+            "parts"
+            if source.startswith("pyroav.parts") or source.startswith("pyroav.enhancer") or name == "piecewise"
+            else "tasks"
+        )
         package = next((package for package in PACKAGES if source.startswith(f"pyroav.{package}.")), None)
         add("results" if name in ("Fit", "Posterior") else package or page, "pyroav", name)
     for place in MENTIONED:
