@@ -11,7 +11,8 @@ from pyroav.parts.fixed_chains import FixedChain
 
 Probability = Float[Tensor, " frames"]
 _ABSENT_DB, _PRESENT_DB = -30.0, -16.0  # of what would be removed, against the talker
-_RUMBLE_SHARE = 0.15  # of the interference's power, at most
+_RESIDUE_DB = -14.0  # of a second's power: if less is kept, it is likelier to be what is left of a noise
+_RUMBLE_SHARE = 0.25  # of the interference's power, at most
 _SILENT, _SPEAKING = -1.0, 1.0
 
 
@@ -42,7 +43,7 @@ def interference(bands: Bands, mask: Bands) -> Probability:
 def sparing_rumble(bands: Bands, mask: Bands) -> Bands:
     """Under the speech band a talker's breath and room sound like any noise, so little more goes there than above."""
     most = _RUMBLE_SHARE * moving(_energy((1 - mask) ** 2 * bands), 101)
-    rumble = moving(bands[:, :RUMBLE_BANDS] @ fine().width[:RUMBLE_BANDS], 3)
+    rumble = moving(bands[:, :RUMBLE_BANDS] @ fine().width[:RUMBLE_BANDS], 101)
     least = (1 - most / (rumble + 1e-30))[:, None]
     return torch.cat([mask[:, :RUMBLE_BANDS].maximum(least), mask[:, RUMBLE_BANDS:]], 1)
 
@@ -51,6 +52,8 @@ def speaking(bands: Bands, mask: Bands, seen: Float[Tensor, " frames"] | None) -
     """From the loudness of what was kept, and the standardised loudness that the lips predict, if any."""
     kept = mask**2 * bands
     loudness = envelope(kept, 3 * kept.mean(0) + 0.4 * bands.mean(0))[:, 1:].mean(1)
-    level = (moving(loudness, 5) / 0.08 + 1e-3).log() + (0 if seen is None else seen)
+    level = (moving(loudness, 5) / 0.05 + 1e-3).log() + (0 if seen is None else seen)
+    share = 10 * (moving(_energy(kept), 51) / (moving(_energy(bands), 51) + 1e-30) + 1e-10).log10()
+    level = level + (share - _RESIDUE_DB).clamp_max(0) / 3
     level = torch.nn.functional.max_pool1d(level[None], 7, 1, 3)[0]
     return _probability_on(level, _SILENT, _SPEAKING, deviation=1.4, switch=0.004)
