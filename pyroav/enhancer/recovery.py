@@ -72,7 +72,10 @@ class _Run:
         mask = presence.sparing_rumble(mixture.bands, mask)
         present = presence.interference(mixture.bands, mask)
         seen = None if predicted is None else reliability * seen_loudness(predicted, visible)
-        speaks = presence.speaking(mixture.bands, masks[..., 0], seen) * identity.voices.sum()
+        heard = float(identity.voices.sum())
+        if self.is_enrolled:  # a stranger's voice counts as the talker's only if it goes with the lips
+            heard = max(enrolled + heard - 1, lips * heard)
+        speaks = presence.speaking(mixture.bands, masks[..., 0], seen) * heard
         if not self.is_enrolled and analysis.voice:
             self.voice = analysis.voice if self.voice is None else self.voice.updated(analysis.voice, identity.enrolled)
         steady = (torch.full_like(speaks, float(value)) for value in (enrolled, identity.voices[1]))
