@@ -5,11 +5,11 @@ from jaxtyping import Float
 from torch import Tensor
 
 from pyroav.enhancer.filterbank import RUMBLE_BANDS, Bands, envelope, fine
+from pyroav.enhancer.result import Probability
 from pyroav.enhancer.series import moving
 from pyroav.parts import Coupled, Features
 from pyroav.parts.fixed_chains import FixedChain
 
-Probability = Float[Tensor, " frames"]
 _ABSENT_DB, _PRESENT_DB = -30.0, -16.0  # of what would be removed, against the talker
 _RESIDUE_DB = -14.0  # of a second's power: if less is kept, it is likelier to be what is left of a noise
 _RUMBLE_SHARE = 0.25  # of the interference's power, at most

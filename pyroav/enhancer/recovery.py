@@ -56,8 +56,8 @@ class _Run:
         misled = predicted is not None and lips < 0.5 and self.request.weights["audio"]
         others = {} if misled else stages.others(recording, predicted, self.request.weights)
         audio, knows_states = stages.audio(recording), masks is None or (enrolled > 0.5 and not self.too_short)
+        level = stages.level(audio)
         for _ in range(max(self.rounds, 1)):
-            level = stages.level(audio)
             adapted = self._adapted({"audio": audio / level, **others}, masks, knows_states)
             speech, noise = (level**2 * power @ stages.to_bands for power in adapted[1:])
             if self.rounds and stages.mask_network:

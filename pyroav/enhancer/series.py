@@ -1,7 +1,5 @@
 """Small operations on time series, with frames along the first axis."""
 
-from collections.abc import Sequence
-
 import torch
 from jaxtyping import Bool, Float, Int
 from scipy.ndimage import gaussian_filter1d
@@ -42,24 +40,11 @@ def delayed(series: Float[Tensor, "frames *shape"], lag: int) -> Float[Tensor, "
     return series[(torch.arange(len(series)) - lag).clamp(0, len(series) - 1)]
 
 
-def lowest(score: Float[Tensor, " frames"], share: float) -> Bool[Tensor, " frames"]:
-    return score <= torch.quantile(score, share)
-
-
 def resampled(series: Float[Tensor, "frames *shape"], positions: Float[Tensor, " new"]) -> Float[Tensor, "new *shape"]:
     """Linear interpolation at fractional frames, holding the ends."""
     positions = positions.clamp(0, len(series) - 1)
     share = positions.frac().to(series).view(-1, *[1] * (series.dim() - 1))
     return torch.lerp(series[positions.long()], series[positions.ceil().long()], share)
-
-
-def context_window(
-    series: Float[Tensor, "frames columns"], frames: Int[Tensor, " chosen"], lags: Sequence[int], fade: float
-) -> Float[Tensor, "chosen lags*columns"]:
-    """The rows at these lags from each frame, side by side, fading by a factor of e every `fade` frames."""
-    offsets = torch.tensor(lags)
-    window = series[(frames[:, None] + offsets).clamp(0, len(series) - 1)]
-    return (window * torch.exp(-offsets.abs() / fade)[:, None]).flatten(1)
 
 
 def spread_stretches(frames: int, wanted: int, length: int = 250) -> Int[Tensor, " chosen"]:

@@ -77,14 +77,14 @@ def noise_sample(model: Model | None, noise: Source) -> Recording:
 def recover(
     model: Model | None,
     source: Source,
-    noise: Source | None = None,
-    use: str = "both",
-    alpha: float | None = None,
-    weights: Mapping[str, float] | None = None,
-    recipe: Recipe | None = None,
-    device: str | None = None,
-    seed: int = 0,
-    progress: bool = True,
+    noise: Source | None,
+    use: str,
+    alpha: float | None,
+    weights: Mapping[str, float] | None,
+    recipe: Recipe | None,
+    device: str | None,
+    seed: int,
+    progress: bool,
 ) -> tuple[Recording, Recovery]:
     """The recording in sync, and what the model makes of it. The arguments are those of `enhance`."""
     held, recipe = holder(model), recipe or Recipe()
