@@ -35,12 +35,12 @@ def assigned(rng, scene, masks, mistakes=True):
     return torch.lerp(masks[..., ORDERS[1]], masks, moving(right, 5)[..., None])
 
 
-def lips(rng, truth, distractor):
+def lips(rng, truth, distractor, least):
     """A predicted envelope and its reliability. Lips show the loudness better than the spectrum's shape."""
     truth, distractor = (standard(moving(one, int(rng.choice([3, 5, 7])))) for one in (truth, distractor))
     truth = truth.roll(int(rng.choice([-2, -1, 0, 0, 0, 1, 2])), 0)
     error = standard(distractor + rng.uniform(0, 2) * moving(torch.randn(FRAMES, MELS), 9) * 3)
-    stated = rng.uniform(0.25, 0.95)
+    stated = rng.uniform(least, 0.95)
     on_loudness = float(np.clip(stated + rng.normal(0, 0.06), 0, 0.96))
     parts = [(one.mean(1, keepdim=True), one - one.mean(1, keepdim=True)) for one in (truth, error)]
     predicted = 0
@@ -84,23 +84,28 @@ def variances(rng, bands, speech, noise, heard, seen):
     return posterior.sum(2) @ speech, posterior.sum(1) @ noise
 
 
-def planes(rng, scene, masks, distractor):
+def planes(rng, drawn, masks, distractor):
     """The second pass's conditioning for each crop of a scene."""
+    scene, own_voice = drawn
     masks, talker = assigned(rng, scene, masks), scene.sources[..., 0]
+    if own_voice:  # the assignment model cannot tell which is which, and hedges
+        masks = torch.lerp(masks, masks[..., ORDERS[1]], 0.5 * rng.choice([1, rng.uniform(0.5, 1)]))
     heard, rest = masks[..., 0] ** 2 * scene.bands, (1 - masks[..., 0]) ** 2 * scene.bands
-    read = lips(rng, envelope(talker), envelope(distractor))
+    read = lips(rng, envelope(talker), envelope(distractor), 0.6 if own_voice else 0.15)
+    if own_voice:  # its noise is learned in the pauses
+        rest = scene.bands[read[0].mean(1).argsort()[: FRAMES // 3]]
     noise, own = states(rng, rest, int(rng.integers(8, 33))), states(rng, heard, int(rng.integers(24, 49)))
     result = []
     for crop in torch.arange(FRAMES).split(CROP_FRAMES):
-        seen = (read[0][crop], read[1][crop]) if rng.random() < 0.8 else None
-        enrolled, speech = rng.random() < 0.55, own
+        seen = (read[0][crop], read[1][crop]) if own_voice or rng.random() < 0.8 else None
+        enrolled, speech = own_voice or rng.random() < 0.55, own
         if enrolled:
-            others = talker.roll(-int(crop[0]), 0)[CROP_FRAMES:]
+            others = talker.roll(-int(crop[0]), 0)[CROP_FRAMES : rng.choice([FRAMES // 2 + 40, FRAMES])]
             colour = torch.nn.functional.interpolate(torch.randn(1, 1, 5), BANDS, mode="linear")[0, 0]
             speech = states(rng, torch.cat([others @ warp for warp in WARPS]), int(rng.integers(48, 129)))
             speech = speech * (rng.uniform(0, 0.5) * colour).exp()
         known = speech_power(speech).mean() > 1e-4 and rng.random() < 0.92
-        separated = not (enrolled and known) or rng.random() < 0.88
+        separated = not (enrolled and known) or rng.random() < (0.5 if own_voice else 0.9)
         expected = None
         if known:
             expected = variances(rng, scene.bands[crop], speech, noise, heard[crop] if separated else None, seen)

@@ -1,11 +1,13 @@
 """Random mixtures of a talker, a rival and noise, with the augmentation that stands in for rooms and microphones."""
 
+from typing import NamedTuple
+
 import numpy as np
 import soxr
 import torch
 from corpora import RATE
 from scipy import fft
-from synthetic_noise import KINDS, drift, log_uniform, unit
+from synthetic_noise import KINDS, drift, log_uniform, revved, unit
 
 from pyroav.distributions import power
 from pyroav.enhancer.filterbank import FRONT_END
@@ -17,15 +19,24 @@ FRAMES = CROP_FRAMES * CROPS
 SAMPLES = FRAMES * FRONT_END.hop
 TALKERS = {"readers": 0.55, "adults": 0.39, "children": 0.06}
 NOISES = {
-    "events": 0.17,
-    "ambiences": 0.17,
-    "babble": 0.26,
-    "motors": 0.15,
-    "clatter": 0.12,
-    "coloured": 0.07,
-    "music": 0.06,
+    "events": 0.12,
+    "ambiences": 0.13,
+    "babble": 0.25,
+    "motors": 0.06,
+    "engines": 0.2,
+    "revved": 0.06,
+    "clatter": 0.09,
+    "coloured": 0.04,
+    "music": 0.05,
 }
+BANK = {"engines": 600, "revved": 200, "babble": 600}  # of 200 for each other synthetic kind
+OWN_VOICE = 0.2  # of the rivals
 HERTZ = np.fft.rfftfreq(FRONT_END.window, 1 / RATE)
+
+
+class Scene(NamedTuple):
+    example: Example
+    own_voice: bool  # whether the rival sounds just like the talker, so that only the lips can tell them apart
 
 
 def pick(rng, corpus, shares):
@@ -94,6 +105,9 @@ def voice(rng, recording, speed):
 def noise(rng, corpus):
     recording = pick(rng, corpus, NOISES)
     samples = played(rng, recording, log_uniform(rng, 0.75, 1.33))
+    if rng.random() < 0.15:  # one noise gives way to another
+        change, later = rng.integers(SAMPLES), played(rng, pick(rng, corpus, NOISES), 1.0)
+        samples[change:] = later[change:] * log_uniform(rng, 0.4, 2.5)
     return equalised(rng, reverberant(rng, samples) if rng.random() < 0.2 else samples, 4)
 
 
@@ -120,12 +134,16 @@ def draw(rng, corpus):
     """A scene of 12.8 s, whose sources are a talker, a rival and noise."""
     recording, speed = pick(rng, corpus, TALKERS), log_uniform(rng, 0.82, 1.2)
     has_rival, has_noise = [(0, 1), (1, 0), (1, 1), (0, 0)][rng.choice(4, p=[0.38, 0.47, 0.11, 0.04])]
-    talker = equalised(rng, voice(rng, recording, speed), 3.5) + room_tone(rng)
+    own_voice, microphone = bool(has_rival and rng.random() < OWN_VOICE), rng.integers(2**31)
+    said = voice(rng, recording, speed)
+    talker = equalised(np.random.default_rng(microphone), said, 3.5) + room_tone(rng)
     rival, background = torch.zeros_like(talker), torch.zeros_like(talker)
     if has_rival:
-        if rng.random() > 0.1:  # else the talker's own voice, which only the lips can tell apart
-            recording, speed = pick(rng, corpus, TALKERS), log_uniform(rng, 0.82, 1.2)
-        rival = at_level(equalised(rng, voice(rng, recording, speed), 3.5), rng.normal(-1, 4.5))
+        if own_voice:  # other words of the same recording
+            rival = equalised(np.random.default_rng(microphone), played(rng, recording, speed), 3.5)
+        else:
+            rival = equalised(rng, voice(rng, pick(rng, corpus, TALKERS), log_uniform(rng, 0.82, 1.2)), 3.5)
+        rival = at_level(rival, rng.normal(-1, 4.5))
         rival = intermittent(rng, rival) if rng.random() < 0.12 else rival
     if has_noise:
         background = noise(rng, corpus)
@@ -136,7 +154,7 @@ def draw(rng, corpus):
         background = intermittent(rng, background) if rng.random() < 0.08 else background
     if has_noise and rng.random() < 0.06:  # nobody speaks
         talker, rival = 1e-3 * talker, 1e-3 * rival
-    return Example.of(torch.stack([talker, rival, background]))
+    return Scene(Example.of(torch.stack([talker, rival, background])), own_voice)
 
 
 def babble(rng, corpus):
@@ -148,6 +166,10 @@ def babble(rng, corpus):
 
 def with_synthetic_noise(corpus, rng):
     """The corpus, with a bank of babble and of each synthetic kind."""
-    made = {name: [make(rng, SAMPLES) for _ in range(200)] for name, make in KINDS.items()}
-    made["babble"] = [babble(rng, corpus) for _ in range(600)]
+    real = corpus["events"] + corpus["ambiences"]
+    makers = KINDS | {
+        "revved": lambda rng, length: revved(rng, real[rng.integers(len(real))], length),
+        "babble": lambda rng, _: babble(rng, corpus),
+    }
+    made = {name: [make(rng, SAMPLES) for _ in range(BANK.get(name, 200))] for name, make in makers.items()}
     return corpus | {name: [unit(sound).astype(np.float16) for sound in bank] for name, bank in made.items()}

@@ -2,7 +2,7 @@
 
 import numpy as np
 from corpora import RATE
-from scipy.signal import fftconvolve
+from scipy.signal import butter, fftconvolve, lfilter
 
 
 def log_uniform(rng, low, high, size=None):
@@ -43,6 +43,42 @@ def motor(rng, length):
     return sound * np.exp(rng.uniform(0, 0.9) * throttle)
 
 
+def revving(rng, length):
+    """The log speed of an engine whose throttle opens and shuts, and that labours under a load."""
+    steps = length // 160 + 2
+    held = np.cumsum(rng.random(steps) < log_uniform(rng, 0.002, 0.02))
+    throttle = rng.choice([-1, -0.4, -0.1, 0], held[-1] + 1, p=[0.2, 0.15, 0.25, 0.4])[held]
+    inertia = np.exp(-1 / log_uniform(rng, 6, 50))
+    speed = lfilter([1 - inertia], [1, -inertia], throttle, zi=[inertia * throttle[0]])[0] * rng.uniform(0.2, 1.2)
+    load = log_uniform(rng, 0.012, 0.12) * drift(rng, length, log_uniform(rng, 1.5, 8))
+    load += log_uniform(rng, 0.002, 0.02) * drift(rng, length, 25)
+    return np.interp(np.arange(length) / 160, np.arange(steps), speed) + load
+
+
+def engine(rng, length):
+    """Uneven firings at the pitch of a voice, which ring in an exhaust. Only its timing tells it from a vowel."""
+    speed = revving(rng, length)
+    cycles = np.cumsum(log_uniform(rng, 90, 330) * np.exp(speed) / RATE)
+    firings = np.flatnonzero(np.diff(np.floor(cycles)))
+    strength = 1 + rng.choice([0, 0, 0.2, 0.6]) * (-1) ** np.arange(len(firings))
+    strength = strength * rng.lognormal(0, log_uniform(rng, 0.03, 0.4), len(firings))
+    pulses = np.zeros(length)
+    pulses[(firings + rng.normal(0, log_uniform(rng, 0.3, 4), len(firings))).astype(int).clip(0, length - 1)] = strength
+    ringing = rng.standard_normal(1600) * np.exp(-np.arange(1600) / log_uniform(rng, 8, 300))
+    pulses = lfilter(*butter(4, rng.uniform(70, 160), "high", fs=RATE), pulses)
+    tone = filtered(rng, fftconvolve(pulses, ringing)[:length], 5, rng.uniform(1, 7), rng.integers(6, 25))
+    rasp = filtered(rng, rng.standard_normal(length) * (1 + rng.uniform() * np.cos(2 * np.pi * cycles)), 5, 1.5)
+    wander = rng.uniform(0, 0.35) * drift(rng, length, log_uniform(rng, 0.5, 8))
+    return (tone + log_uniform(rng, 0.05, 0.7) * rasp) * np.exp(rng.uniform(0.3, 2) * speed + wander)
+
+
+def revved(rng, recording, length):
+    """A real noise played at an engine's changing speed, which turns a rotor's beat or a rattle into a pitch."""
+    speed = revving(rng, length)
+    places = np.cumsum(log_uniform(rng, 1, 9) * np.exp(speed)) % (len(recording) - 1)
+    return np.interp(places, np.arange(len(recording)), recording) * np.exp(rng.uniform(0, 1.5) * speed)
+
+
 def _struck(rng):
     """Damped modes and a click, as of crockery, keys or a door."""
     time, lowest, decay = np.arange(RATE // 2) / RATE, log_uniform(rng, 80, 2500), log_uniform(rng, 0.005, 0.15)
@@ -80,4 +116,4 @@ def music(rng, length):
     return unit(sound) + fftconvolve(drums, _struck(rng))[:length]
 
 
-KINDS = {"coloured": coloured, "motors": motor, "clatter": clatter, "music": music}
+KINDS = {"coloured": coloured, "motors": motor, "engines": engine, "clatter": clatter, "music": music}

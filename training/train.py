@@ -16,19 +16,21 @@ import corpora
 import numpy as np
 import scenes
 import torch
+from optimisers import Optimisers
 from safetensors.torch import load_file, save_file
 from torch import multiprocessing
 
+from pyroav.enhancer import pretrained
 from pyroav.enhancer.loss import Example
 from pyroav.enhancer.network import PLANES, Network, harmonic_combs, inputs
 
 SCENES = 12  # drawn together, so that a step's crops come from different ones
 BATCH = 8  # crops, of both passes
 EVEN_FROM = 0.55  # of the run. Until then the second pass gets a quarter of a batch, since it builds on the first
-MUON_RATE, ADAM_RATE, WEIGHT_DECAY = 0.004, 0.001, 0.03
 WARM_UP_STEPS, DECAY_SHARE = 50, 0.8
 STALEST = 4  # updates by other workers that a gradient may have missed
 CURRICULUM_STEPS, SYLLABLES_FROM = 9000, 15_500
+CONTINUED_RATE = 0.2  # of the peak learning rates, in a run that starts from trained weights
 CHECKPOINT_SECONDS = 60
 COMBS = harmonic_combs()
 
@@ -68,29 +70,6 @@ def informed_loss(masks, crops):
     return crops.distortion(masks) @ torch.tensor([0.9, 0.05, 0.05])
 
 
-class Optimisers:
-    """Muon for the hidden layers' matrices, and Adam for the rest. They write to `network`."""
-
-    def __init__(self, network):
-        self.views, matrices, others = [], [], []
-        for name, stored in network.named_parameters():
-            is_matrix = "weight" in name and stored.ndim > 1 and len(stored) > 6
-            self.views.append(stored.detach().flatten(1) if is_matrix else stored.detach())
-            (matrices if is_matrix else others).append(self.views[-1])
-        self.by_rate = {
-            MUON_RATE: torch.optim.Muon(matrices, momentum=0.9, weight_decay=WEIGHT_DECAY),
-            ADAM_RATE: torch.optim.Adam(others, betas=(0.9, 0.98)),
-        }
-
-    def step(self, source, rate):
-        """With the gradients of `source`, and this share of the peak learning rates."""
-        for view, own in zip(self.views, source.parameters(), strict=True):
-            view.grad = own.grad.reshape(view.shape).contiguous()
-        for peak, optimiser in self.by_rate.items():
-            optimiser.param_groups[0]["lr"] = peak * rate
-            optimiser.step()
-
-
 class Trainer:
     """One worker: a private copy of the network, and optimisers that write to the shared one."""
 
@@ -105,7 +84,7 @@ class Trainer:
         features = inputs(blind.bands, blind.phases, torch.zeros(*blind.bands.shape, PLANES))
         if informed:
             features = torch.cat([features, inputs(informed.bands, informed.phases, planes)])
-        with torch.autocast("cpu", torch.bfloat16):
+        with pretrained.mixed_precision(torch.device("cpu")):
             masks = self.network(features)
         first = blind_loss(masks[: len(blind.bands)], blind, began).mean()
         second = informed_loss(masks[len(blind.bands) :], informed).mean() if informed else torch.zeros(())
@@ -131,7 +110,7 @@ def chosen(crops, which):
     return Example(*(series[which] for series in crops))
 
 
-def work(number, corpus, trainer_arguments, progress):
+def work(number, corpus, trainer_arguments, progress, continued):
     """Each group of scenes is separated blindly, and comes round again for the second pass with the next group."""
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
@@ -141,22 +120,21 @@ def work(number, corpus, trainer_arguments, progress):
     earlier, planes, waiting, losses = None, None, [], []
     while progress.value < 1:
         drawn = [scenes.draw(rng, corpus) for _ in range(SCENES)]
-        crops = cropped(drawn)
+        crops = cropped(scene.example for scene in drawn)
         masks = torch.empty_like(crops.sources)
-        second = BATCH // 2 if progress.value >= EVEN_FROM else BATCH // 4
+        second = BATCH // 2 if continued or progress.value >= EVEN_FROM else BATCH // 4
         for which in torch.randperm(len(masks)).split(BATCH - second):
-            rate = max(0, min(1, (1 - progress.value) / DECAY_SHARE))
+            rate = np.clip((1 - progress.value) / DECAY_SHARE, 0, 1) * (CONTINUED_RATE if continued else 1)
             again, waiting = waiting[:second], waiting[second:]
             informed = (chosen(earlier, again), planes[again]) if len(again) else (None, None)
             masks[which], loss = trainer.step(chosen(crops, which), *informed, rate)
             losses.append(loss)
         separated, repeated = masks.unflatten(0, (SCENES, -1)).flatten(1, 2), range(SCENES * second // (BATCH - second))
-        planes = torch.cat(
-            [conditioning.planes(rng, drawn[n], separated[n], drawn[n - 1].sources[..., 0]) for n in repeated]
-        )
+        talkers = [scene.example.sources[..., 0] for scene in drawn]
+        planes = torch.cat([conditioning.planes(rng, drawn[n], separated[n], talkers[n - 1]) for n in repeated])
         waiting = torch.randperm(len(planes))
         earlier = crops
-        if len(losses) >= 360:
+        if len(losses) >= 120:
             blind, informed = np.mean(losses, 0)
             print(f"{progress.value:4.0%} step {trainer.steps.value}: {blind:.2f} dB blind, {informed:.2f} informed")
             losses.clear()
@@ -179,7 +157,7 @@ def main():
     parser.add_argument("work", type=Path)
     parser.add_argument("--minutes", type=float, default=110, help="in all, with those before a resume")
     parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--start", type=Path, help="weights to start from, such as the ones that ship")
+    parser.add_argument("--start", type=Path, help="trained weights to go on from, such as the ones that ship")
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
     torch.set_num_threads(1)  # a thread pool does not survive a fork
@@ -188,13 +166,13 @@ def main():
     network, (steps_before, seconds_before) = Network(), (0, 0)
     if start := checkpoint if checkpoint.exists() else options.start:
         stored = load_file(start)
-        steps_before, seconds_before = stored.pop("position", torch.zeros(2)).tolist()
+        steps_before, seconds_before = stored.pop("position", torch.tensor([2 * CURRICULUM_STEPS, 0])).tolist()
         network.load_state_dict(stored)
     context, began = multiprocessing.get_context("fork"), time.monotonic() - seconds_before
     steps, progress = context.Value("i", int(steps_before)), context.Value("d", seconds_before / 60 / options.minutes)
     shared = (network.share_memory(), steps)
     workers = [
-        context.Process(target=work, args=(number, corpus, shared, progress), daemon=True)
+        context.Process(target=work, args=(number, corpus, shared, progress, bool(options.start)), daemon=True)
         for number in range(options.workers)
     ]
     for worker in workers:

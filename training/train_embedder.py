@@ -13,10 +13,12 @@ import conditioning
 import numpy as np
 import scenes
 import torch
+from optimisers import Optimisers
 from safetensors.torch import load_file
 from torch.nn.functional import interpolate, softplus
-from train import Optimisers, cropped, save
+from train import cropped, save
 
+from pyroav.enhancer import pretrained
 from pyroav.enhancer.embedder import Embedder, log_evidence
 from pyroav.enhancer.filterbank import BANDS, speech_power
 from pyroav.enhancer.network import PLANES, Network, inputs
@@ -30,9 +32,9 @@ def separated_voices(rng, corpus, network):
     """[voices, 2, frames, bands]: each voice clean, and as separated, as log power relative to the mixture."""
     voices = []
     for _ in range(SCENES):
-        scene = scenes.draw(rng, corpus)
+        scene = scenes.draw(rng, corpus).example
         crops = cropped([scene])
-        with torch.autocast("cpu", torch.bfloat16):
+        with pretrained.mixed_precision(torch.device("cpu")):
             masks = network(inputs(crops.bands, crops.phases, torch.zeros(*crops.bands.shape, PLANES))).flatten(0, 1)
         masks, level = conditioning.assigned(rng, scene, masks, mistakes=False), speech_power(scene.bands).mean()
         for voice in (0, 1):
@@ -54,7 +56,7 @@ def segments(voices):
 
 def loss(embedder, bands):
     """Cross-entropy of the exact likelihood ratio for each pair, so that the precisions come out calibrated."""
-    with torch.autocast("cpu", torch.bfloat16):
+    with pretrained.mixed_precision(torch.device("cpu")):
         embeddings, precisions = embedder(bands)
     total = 0
     for shortest in (8, LONGEST // 2):  # a syllable or a phrase, against a phrase
