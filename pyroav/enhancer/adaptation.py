@@ -19,6 +19,7 @@ from pyroav.parts.coupled import seeded
 Observed = Complex[Tensor, "frames bins"]
 Power = Float[Tensor, "frames bins"]
 _NOISE_FRAMES = 4500  # more of a noise sample would fill memory, and outnumber the recording's own noise
+SEPARATED = "separated_speech"  # the stream that adapting adds, to observe the separator
 FRAMES_PER_STATE = 18
 _POWER_FLOOR = 0.1  # of the interference's mean power, so that near-empty bands do not decide the state
 
@@ -60,7 +61,7 @@ def from_pauses(model: Coupled, data: Frames, sample: Observed | None) -> Poster
     audio = model.streams["audio"]
     weight, audio.weight = audio.weight, 0.0
     posterior = model.infer(data)
-    sample = None if sample is None else model.frames({"audio": enough_noise(sample)}).values["audio"]
+    sample = None if sample is None else model.frames({"audio": sample}).values["audio"]
     audio.calibrate(data.values["audio"], posterior.probs["state"], sample)
     audio.weight = weight
     return adapt(model, data, audio.adaptation_passes) if audio.adaptation_passes else posterior.refined()
@@ -100,7 +101,7 @@ def from_separation(model: Coupled, observed: dict[str, Tensor], mask: Power, sa
     if not isinstance(audio, Speech):
         return expectations(from_pauses(model, model.frames(observed), rest.sqrt().to(observed["audio"])))
     if sample is not None:  # at the level of the interference, so that its own cannot mislead
-        given = power(enough_noise(sample))
+        given = power(sample)
         rest = torch.cat([rest, given * (rest.mean() / (given.mean() + 1e-30))])
     floor = _POWER_FLOOR * float(rest.mean() + 0.01 * heard.mean()) + 1e-12
     data = model.frames(observed | {"audio": (heard + floor).sqrt().to(observed["audio"])})
@@ -108,4 +109,14 @@ def from_separation(model: Coupled, observed: dict[str, Tensor], mask: Power, sa
     audio.start_environment(data.values["audio"], use, rest + floor, None)
     audio.set_floor("noise_variance", floor)
     audio.gain = ((speech.mean() + 0.01 * heard.mean() + 1e-12) / (use @ audio.variance).mean()).sqrt()
+    model.add_module(SEPARATED, _separated_stream(audio, floor))
+    data = data.including(model.frames({SEPARATED: (speech + floor).sqrt().to(observed["audio"])}))
     return expectations(adapt(model, data, audio.adaptation_passes), floor)
+
+
+def _separated_stream(audio: Speech, floor: float) -> Speech:
+    """The separator's output as amortised evidence about the state: the same spectra, with only the floor for noise."""
+    stream = Speech(audio.bins, audio.weight)
+    stream.declare(len(audio.variance))
+    stream.variance, stream.gain, stream.noise_variance, stream.environment = audio.variance, audio.gain, floor, ()
+    return stream

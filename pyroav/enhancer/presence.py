@@ -2,15 +2,18 @@
 
 import torch
 from jaxtyping import Float
+from scipy.ndimage import grey_opening
 from torch import Tensor
 
 from pyroav.enhancer.filterbank import RUMBLE_BANDS, Bands, envelope, fine
+from pyroav.enhancer.network import Masks
 from pyroav.enhancer.result import Probability
 from pyroav.enhancer.series import moving
 from pyroav.parts import Coupled, Features
 from pyroav.parts.fixed_chains import FixedChain
 
-_ABSENT_DB, _PRESENT_DB = -30.0, -16.0  # of what would be removed, against the talker
+_NOISE_DB, _RIVAL_DB = (-31.0, -17.0), (-35.0, -10.0)  # against the talker, when absent and when present
+_KNOCK_HERTZ, _KNOCK_FRAMES = 500, 51
 _RESIDUE_DB = -14.0  # of a second's power: if less is kept, it is likelier to be what is left of a noise
 _RUMBLE_SHARE = 0.25  # of the interference's power, at most
 _SILENT, _SPEAKING = -1.0, 1.0
@@ -33,11 +36,23 @@ def _energy(bands: Bands) -> Float[Tensor, " frames"]:
     return bands[:, RUMBLE_BANDS:] @ fine().width[RUMBLE_BANDS:]
 
 
-def interference(bands: Bands, mask: Bands) -> Probability:
-    """That something besides the talker and their room is heard. Where nothing is, the sound is best left alone."""
-    ratio = moving(_energy((1 - mask) ** 2 * bands), 9) / (_energy(mask**2 * bands).mean() + 1e-30)
-    # Brief sounds in a clean recording, such as a laugh, do not outweigh two switches.
-    return _probability_on(10 * (ratio + 1e-30).log10(), _ABSENT_DB, _PRESENT_DB, deviation=17, switch=2e-4)
+def _decibels(energy: Float[Tensor, " frames"], against: Tensor) -> Float[Tensor, " frames"]:
+    return 10 * (energy / (against + 1e-30) + 1e-30).log10()
+
+
+def interference(bands: Bands, masks: Masks) -> Float[Tensor, "frames 2"]:
+    """The probability that another voice is heard, and that there is noise. What is absent is best left alone.
+
+    The network seldom invents a second voice, so a syllable of one is believed. Brief sounds that it takes for noise,
+    such as a laugh, do not outweigh two switches. Where there is noise, the two are not told apart.
+    """
+    talker, rival, noise = (masks**2 * bands[..., None]).unbind(-1)
+    level, low = _energy(talker).mean(), torch.from_numpy(fine().centres < _KNOCK_HERTZ)
+    # A knock on the table rings loud and low, so down there only what lasts a second is evidence.
+    lasting = torch.from_numpy(grey_opening(moving(_energy(noise * low), 9).numpy(), _KNOCK_FRAMES, mode="constant"))
+    noisy = _probability_on(_decibels(lasting + moving(_energy(noise * ~low), 9), level), *_NOISE_DB, 17, 2e-4)
+    rivalled = _probability_on(_decibels(moving(_energy(rival), 9), level), *_RIVAL_DB, 15, 2e-3)
+    return torch.stack([1 - (1 - rivalled) * (1 - noisy), noisy], 1)
 
 
 def sparing_rumble(bands: Bands, mask: Bands) -> Bands:
@@ -53,7 +68,7 @@ def speaking(bands: Bands, mask: Bands, seen: Float[Tensor, " frames"] | None) -
     kept = mask**2 * bands
     loudness = envelope(kept, 3 * kept.mean(0) + 0.4 * bands.mean(0))[:, 1:].mean(1)
     level = (moving(loudness, 5) / 0.05 + 1e-3).log() + (0 if seen is None else seen)
-    share = 10 * (moving(_energy(kept), 51) / (moving(_energy(bands), 51) + 1e-30) + 1e-10).log10()
+    share = _decibels(moving(_energy(kept), 51), moving(_energy(bands), 51))
     level = level + (share - _RESIDUE_DB).clamp_max(0) / 3
     level = torch.nn.functional.max_pool1d(level[None], 7, 1, 3)[0]
     return _probability_on(level, _SILENT, _SPEAKING, deviation=1.4, switch=0.004)

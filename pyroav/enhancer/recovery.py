@@ -1,10 +1,10 @@
 """An enhancer from end to end: separate, find the talker, adapt the model by EM, and mask."""
 
 import copy
-from typing import cast
+from typing import NamedTuple, cast
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from pyroav import paging
@@ -14,10 +14,11 @@ from pyroav.enhancer.analysis import Analysis, analyse, seen_loudness, target_en
 from pyroav.enhancer.enrolment import Enrolled
 from pyroav.enhancer.filterbank import Bands, Envelope, fine
 from pyroav.enhancer.finetuning import fine_tuned
+from pyroav.enhancer.identity import Identity
 from pyroav.enhancer.muting import without_muted_lips
 from pyroav.enhancer.network import Conditioning, Masks
 from pyroav.enhancer.recipe import Request
-from pyroav.enhancer.result import Decisions, Recovery
+from pyroav.enhancer.result import Decisions, Probability, Recovery
 from pyroav.enhancer.separator import Mixture
 from pyroav.enhancer.series import delayed, standard
 from pyroav.enhancer.stages import READING, Stages
@@ -28,6 +29,16 @@ from pyroav.media import Recording
 _ROUNDS = 1
 _UNAIDED_READING = 6  # times its weight, when no separator has placed the noise and the lips must
 _FEWEST_ENROLLED_FRAMES = 450  # under 9 s, the enrolment covers fewer of the talker's sounds than the recording does
+
+
+class LipReading(NamedTuple):
+    """The envelope that the lips predict, if they are seen, and its correlation with the truth."""
+
+    envelope: Envelope | None
+    reliability: float
+
+    def loudness(self, visible: Bool[Tensor, " frames"]) -> Float[Tensor, " frames"] | None:
+        return None if self.envelope is None else self.reliability * seen_loudness(self.envelope, visible)
 
 
 class _Run:
@@ -44,51 +55,73 @@ class _Run:
         self.rounds = rounds if stages.mask_network and request.weights["audio"] else 0  # the network listens
 
     def window(self, recording: Recording) -> tuple[Bands, Adapted, Decisions]:
-        stages = self.stages
+        """The mask, the adapted model, and the decisions."""
         recording = without_muted_lips(recording if self.request.watches else recording.with_mouths(None))
         mixture = Mixture.of(cast(Tensor, recording.spectrum), self.request.device)
-        analysis = analyse(stages, recording, mixture, self.voice, self.is_enrolled and self.voice is not None)
-        identity, masks, visible = analysis.identity, analysis.masks, recording.lips_visible
-        # A model that was fitted to arrays has no embedding to doubt it by, and without a predictor, nor have the lips.
-        enrolled = self.is_enrolled * (identity.enrolled if self.voice else 1.0)
-        lips = identity.lips if stages.lip_predictor else float(len(stages.coupled.streams) > 1)
-        predicted, reliability = self._read_lips(recording, mixture, analysis)
-        misled = predicted is not None and lips < 0.5 and self.request.weights["audio"]
-        others = {} if misled else stages.others(recording, predicted, self.request.weights)
-        audio, knows_states = stages.audio(recording), masks is None or (enrolled > 0.5 and not self.too_short)
-        level = stages.level(audio)
+        analysis = analyse(self.stages, recording, mixture, self.voice, self.is_enrolled and self.voice is not None)
+        read = self._read_lips(recording, mixture, analysis)
+        masks, adapted = self._masks(recording, mixture, analysis, read)
+        sources = self._sources(mixture, masks, analysis.identity)
+        present = presence.interference(mixture.bands, sources)
+        speaking = presence.speaking(mixture.bands, masks[..., 0], read.loudness(recording.lips_visible))
+        decisions = self._decisions(recording, analysis.identity, speaking, present[:, 0])
+        if not self.is_enrolled and (voice := analysis.voice):
+            self.voice = voice if self.voice is None else self.voice.updated(voice, analysis.identity.enrolled)
+        return 1 - (sources[..., 1:] * present[:, None]).sum(-1), adapted, decisions
+
+    def _enrolled(self, identity: Identity) -> float:
+        """A model that was fitted to arrays has no embedding to doubt it by."""
+        return self.is_enrolled * (identity.enrolled if self.voice else 1.0)
+
+    def _lips(self, identity: Identity) -> float:
+        """Without a predictor there is nothing to doubt the lips by."""
+        return identity.lips if self.stages.lip_predictor else float(len(self.stages.coupled.streams) > 1)
+
+    def _masks(
+        self, recording: Recording, mixture: Mixture, analysis: Analysis, read: LipReading
+    ) -> tuple[Masks, Adapted]:
+        """Adapt the model and run the mask network, in turn."""
+        stages, masks, weights = self.stages, analysis.masks, self.request.weights
+        misled = read.envelope is not None and self._lips(analysis.identity) < 0.5 and weights["audio"]
+        others = {} if misled else stages.others(recording, read.envelope, weights)
+        knows_states = masks is None or (self._enrolled(analysis.identity) > 0.5 and not self.too_short)
+        level = stages.level(audio := stages.audio(recording))
         for _ in range(max(self.rounds, 1)):
             adapted = self._adapted({"audio": audio / level, **others}, masks, knows_states)
-            speech, noise = (level**2 * power @ stages.to_bands for power in adapted[1:])
             if self.rounds and stages.mask_network:
-                known = Conditioning(masks, (speech, noise), knows_states, predicted, reliability * visible)
+                speech, noise = (level**2 * power @ stages.to_bands for power in adapted[1:])
+                reliability = read.reliability * recording.lips_visible
+                known = Conditioning(masks, (speech, noise), knows_states, read.envelope, reliability)
                 masks = stages.mask_network(mixture, known)
             else:
                 masks = _with_talker(adapted.mask @ stages.to_bands, masks)
-        assert masks is not None
-        mask = masks[..., :2] @ identity.kept
+        return cast(Masks, masks), adapted
+
+    def _sources(self, mixture: Mixture, masks: Masks, identity: Identity) -> Masks:
+        """What is the talker's, what is another voice's, and the noise."""
+        kept = masks[..., :2] @ identity.kept
+        rival = masks[..., :2].sum(-1) - kept
         if steps := self.request.recipe.steps:
-            mask = fine_tuned(mixture, mask, steps)
-        mask = presence.sparing_rumble(mixture.bands, mask)
-        present = presence.interference(mixture.bands, mask)
-        seen = None if predicted is None else reliability * seen_loudness(predicted, visible)
-        heard = float(identity.voices.sum())
+            kept = fine_tuned(mixture, kept, steps)
+        return _with_talker(presence.sparing_rumble(mixture.bands, kept), torch.stack([kept, rival], -1))
+
+    def _decisions(
+        self, recording: Recording, identity: Identity, speaking: Probability, interference: Probability
+    ) -> Decisions:
+        enrolled, lips, heard = self._enrolled(identity), self._lips(identity), float(identity.voices.sum())
         if self.is_enrolled:  # a stranger's voice counts as the talker's only if it goes with the lips
             heard = max(enrolled + heard - 1, lips * heard)
-        speaks = presence.speaking(mixture.bands, masks[..., 0], seen) * heard
-        if not self.is_enrolled and analysis.voice:
-            self.voice = analysis.voice if self.voice is None else self.voice.updated(analysis.voice, identity.enrolled)
-        steady = (torch.full_like(speaks, float(value)) for value in (enrolled, identity.voices[1]))
-        decisions = Decisions(speaks, present, lips * visible, *steady)
-        return 1 - present[:, None] * (1 - mask), adapted, decisions
+        steady = (torch.full_like(speaking, float(value)) for value in (enrolled, identity.voices[1]))
+        return Decisions(heard * speaking, interference, lips * recording.lips_visible, *steady)
 
-    def _read_lips(self, recording: Recording, mixture: Mixture, analysis: Analysis) -> tuple[Envelope | None, float]:
-        """The predicted envelope once the predictor has learned from this window too, and its reliability."""
+    def _read_lips(self, recording: Recording, mixture: Mixture, analysis: Analysis) -> LipReading:
+        """Once the predictor has learned from this window too."""
         (_, _, trust, lag), visible = analysis.identity, recording.lips_visible
         if analysis.predicted is None:
-            return None, 0.0
+            return LipReading(None, 0.0)
         if analysis.masks is None:  # a calibrated prediction's deviation is its correlation with the truth
-            return analysis.predicted * visible[:, None], min(float(analysis.predicted[visible].mean(1).std()), 0.9)
+            deviation = float(analysis.predicted[visible].mean(1).std())
+            return LipReading(analysis.predicted * visible[:, None], min(deviation, 0.9))
         heard = target_envelope(analysis.masks[..., 0] ** 2 * mixture.bands, visible)
         predictor = copy.deepcopy(self.stages.lip_predictor)
         predicted = delayed(predictor.learn([recording], [delayed(heard, -lag)])[0], lag)
@@ -98,7 +131,7 @@ class _Run:
         reliability = reliability.clamp(0, 0.95)
         centred = (predicted - predicted[visible].mean(0)) * visible[:, None]
         scale = reliability * heard[visible].mean(1).std() / (centred[visible].mean(1).std() + 1e-6)
-        return scale * centred, float(reliability)
+        return LipReading(scale * centred, float(reliability))
 
     def _adapted(self, observed: dict[str, Tensor], masks: Masks | None, enrolled: bool) -> Adapted:
         """Without an enrolment that fits, the states are learned from the separated speech."""

@@ -76,7 +76,7 @@ class WienerFilter(Holder):
             logging.getLogger("pyroav").warning(message, recording.name, model.state.size, math.ceil(needed))
         used = {name: stream for name, stream in model.streams.items() if stream.weight > 0 or name == "audio"}
         observed = {name: rows for name, stream in used.items() if (rows := stream.observe(recording)) is not None}
-        sample = None if request.noise is None else model.streams["audio"].observe(request.noise)
+        sample = None if request.noise is None else adaptation.enough_noise(used["audio"].observe(request.noise))
         loud, chosen = speaking_states(model), spread_stretches(recording.frames, stretches.PIECE_FRAMES)
 
         def read(posterior: Posterior) -> Float[Tensor, "frames bins+1"]:

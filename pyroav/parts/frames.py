@@ -48,6 +48,10 @@ class Frames:
         values = {name: value for name, value in self.values.items() if name in streams}
         return replace(self, values=values, present={name: self.present[name] for name in values})
 
+    def including(self, other: "Frames") -> "Frames":
+        """With the streams of `other`, which covers the same frames."""
+        return replace(self, values=self.values | other.values, present=self.present | other.present)
+
     def blocks(self, size: int) -> list[range]:
         """Runs of at most `size` frames that cover the data and cross no border between clips."""
         clips = pairwise(accumulate(self.lengths, initial=0))

@@ -89,9 +89,26 @@ def test_a_stranger_is_removed_only_if_the_lips_say_that_it_is_not_the_face_s_vo
     assert posterior(alone, unrelated.flip(0), known, True).kept[0] < 0.1
 
 
-def test_interference_is_present_only_where_there_is_some(voices):
-    burst = (torch.arange(voices.shape[1]) // 100 == 3)[:, None]
-    noise = 0.3 * burst + 1e-4
-    found = presence.interference(voices[0] + noise, voices[0] / (voices[0] + noise))
+def presence_of(talker, rival=0.0, noise=0.0):
+    sources = torch.stack([talker, rival + 0 * talker, noise + 1e-4 + 0 * talker], -1)
+    return presence.interference(sources.sum(-1), sources / sources.sum(-1, keepdim=True)).T
+
+
+def test_noise_is_present_only_where_there_is_some(voices):
+    _, found = presence_of(voices[0], noise=0.3 * (torch.arange(voices.shape[1]) // 100 == 3)[:, None])
     assert found[310:390].min() > 0.99
     assert max(found[:270].max(), found[430:].max()) < 0.01
+
+
+def test_half_a_second_of_another_voice_is_believed_and_is_no_reason_to_remove_noise(voices):
+    start = int(voices[1].mean(1).unfold(0, 25, 1).median(1).values.argmax())
+    rival = torch.zeros_like(voices[1])
+    rival[start : start + 25] = voices[1, start : start + 25]
+    found, noise = presence_of(voices[0], rival)
+    assert found[start + 5 : start + 20].min() > 0.9
+    assert noise.max() < 0.01
+
+
+def test_knocks_on_the_table_are_not_taken_for_a_noisy_room(voices):
+    knocks = 300 * torch.exp(-(torch.arange(voices.shape[1]) % 70) / 3)[:, None] * (torch.arange(128) < 20)
+    assert presence_of(voices[0], noise=knocks).max() < 0.01

@@ -44,7 +44,7 @@ def test_a_replaced_stream_is_adapted_and_an_added_one_is_observed(scene):
     enhancer = fitted(scene, small_model(audio=CountingSpeech(pav.Independent(4), 128), darkness=Darkness()))
     enhanced = pav.enhance(enhancer, scene.noisy)
     assert CountingSpeech.adaptations > 0
-    assert set(enhanced.posterior.data.values) == {"audio", "darkness"}
+    assert set(enhanced.posterior.data.values) == {"audio", "darkness", "separated_speech"}
     assert not torch.equal(enhanced.gain, pav.enhance(enhancer, scene.noisy, weights={"darkness": 0}).gain)
 
 
