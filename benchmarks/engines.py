@@ -22,8 +22,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyro
 import pyro.distributions as dist
 import torch
+from pyro.nn import PyroParam
 
 import pyroav as pav
 from pyroav.distributions import MarkovChain
@@ -35,6 +37,7 @@ from pyroav.parts.coupled import seeded
 
 STATES, FRAMES, CLIPS = 64, 15_000, 10
 SMOOTHING_STATES, SMOOTHING_FRAMES = 128, 3000
+LATENT, OBSERVED = 16, 16
 SECONDS_EACH, MOST_RUNS = 2, 15
 
 
@@ -126,6 +129,57 @@ def pomegranate_em(spectrum):
         yield float(score) / len(points)
 
 
+class Projected(pav.Stream):
+    """A linear dynamical system, as a user would write it. Its closed forms are derived."""
+
+    def declare(self, states):
+        self.latent = pav.LinearGaussian(LATENT, pseudocounts=0)
+        self.loadings, self.mean = PyroParam(torch.eye(OBSERVED, LATENT)), PyroParam(torch.zeros(OBSERVED))
+        self.covariance = PyroParam(torch.eye(OBSERVED), dist.constraints.positive_definite)
+
+    def model(self, observed, state, latent):
+        emission = dist.MultivariateNormal(latent @ self.loadings.T + self.mean, self.covariance)
+        return pyro.sample("observed", emission, obs=observed)
+
+
+def band_levels(spectrum):
+    levels = torch.nn.functional.adaptive_avg_pool1d(spectrum.abs().square(), OBSERVED).add(1e-6).log()
+    return (levels - levels.mean(0)) / levels.std(0)
+
+
+def pyroav_kalman(spectrum, gaps=False):
+    model, rows = pav.Coupled(pav.Independent(1), rows=Projected()), band_levels(spectrum)
+    if gaps:
+        rows[torch.rand(len(rows), generator=torch.Generator().manual_seed(0)) < 0.1] = torch.nan
+    corpus = Corpus(model, model.frames({"rows": rows}))
+    yield (survey := Survey.fresh(corpus)).bound
+    yield from em_passes(Position(corpus, survey))
+
+
+def dynamax_kalman(spectrum):
+    import jax
+    from dynamax.linear_gaussian_ssm import LinearGaussianSSM
+
+    peer, rows, eye = LinearGaussianSSM(LATENT, OBSERVED), jax.numpy.asarray(band_levels(spectrum)), jax.numpy.eye
+    parameters, properties = peer.initialize(
+        initial_mean=0 * eye(LATENT)[0],
+        initial_covariance=eye(LATENT),
+        dynamics_weights=0.9 * eye(LATENT),
+        dynamics_covariance=0.19 * eye(LATENT),
+        emission_weights=eye(OBSERVED, LATENT),
+        emission_covariance=eye(OBSERVED),
+    )
+
+    @jax.jit
+    def step(parameters, clips):
+        sums, scores = jax.vmap(partial(peer.e_step, parameters))(clips, None)
+        return peer.m_step(parameters, properties, sums, None)[0], scores.sum()
+
+    while True:
+        parameters, score = jax.block_until_ready(step(parameters, rows[None]))
+        yield float(score) / len(rows)
+
+
 @torch.no_grad()
 def chain_of(spectrum):
     """A chain and its evidence, weighted as for listening. `DiscreteHMM` underflows at full weight."""
@@ -208,6 +262,20 @@ def markov_rows(spectrum, run):
         race("EM iteration, Markov", peer, ours, run(work, spectrum), target)
 
 
+def kalman_rows(spectrum, run):
+    theirs = run(dynamax_kalman, spectrum)
+    race("EM iteration, linear dynamical system", "dynamax", run(pyroav_kalman, spectrum), theirs, 2)
+    gappy = run(partial(pyroav_kalman, gaps=True), spectrum)
+    row(
+        "The same with a tenth of the frames missing",
+        "dynamax, with none",
+        1e3 * gappy.seconds,
+        1e3 * theirs.seconds,
+        "ms",
+        2,
+    )
+
+
 def smoothing_rows(spectrum, run):
     chain = chain_of(spectrum)
     ours, theirs = (run(partial(smoothing, log_evidence=way), chain) for way in (by_pyroav, by_pyro))
@@ -223,6 +291,7 @@ def scale_table(spectrum, run):
     for name, work, sizes in (
         ("EM iteration, mixture", partial(pyroav_em, state=pav.Independent), spectra),
         ("EM iteration, Markov", partial(pyroav_em, state=pav.Markov), spectra),
+        ("EM iteration, linear dynamical system", pyroav_kalman, spectra),
         ("Smoothing and its gradient", partial(smoothing, log_evidence=by_pyroav), chains),
     ):
         small, large = (run(work, given) for given in sizes)
@@ -231,7 +300,13 @@ def scale_table(spectrum, run):
         print(f"| {name} | {times} | {sizes} |")
 
 
-TABLES = {"mixture": mixture_rows, "markov": markov_rows, "smoothing": smoothing_rows, "scale": scale_table}
+TABLES = {
+    "mixture": mixture_rows,
+    "markov": markov_rows,
+    "kalman": kalman_rows,
+    "smoothing": smoothing_rows,
+    "scale": scale_table,
+}
 
 
 def read_spectrum(data):

@@ -2,7 +2,7 @@
 
     log motion | state ~ N(mean[state], variance[state])
 
-`declare`, `observe` and `model` are enough for SVI. The last three methods are the closed form that EM needs.
+`declare`, `observe` and `model` are enough. The last three methods show a closed form that is written by hand.
 """
 
 import pyro

@@ -51,7 +51,7 @@ def fit(
             o.check_outputs({output: model_files.MODEL_SUFFIXES, preview: (".png",)}, [*files, audio, *(models or ())])
             checkpoint.check()
         model = o.model_to_fit(models, preset, seed).to(resolve_device(device))
-        if freeze and not model.started:
+        if freeze and not model.is_fitted:
             raise InputError("--freeze holds what a model has learned, so it needs a fitted one: give -m MODEL")
         if len(set(workers.gather(tuple(file.name for file in files)))) > 1:
             raise InputError("the workers found different clips; give every machine the same ones")

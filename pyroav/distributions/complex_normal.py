@@ -1,7 +1,9 @@
 """The circular complex Gaussian of a short-time spectrum."""
 
+import copy
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import torch
@@ -53,3 +55,26 @@ class ComplexNormal(TorchDistribution):
 
     def log_prob(self, value: Tensor) -> Tensor:
         return -torch.addcmul((math.pi * self._variance).log(), power(value - self.loc), self._variance.reciprocal())
+
+
+class Superposition(ComplexNormal):
+    """The sum of independent zero-mean complex Gaussian sources, given by their variances. The talker comes first.
+
+        Superposition(speech=gain * variance[state], noise=noise_variance)
+
+    Observing it integrates the sources out, and each is still recovered by its Wiener filter.
+    """
+
+    def __init__(self, **variances: Tensor) -> None:
+        self.variances = variances
+        super().__init__(0, reduce(torch.add, variances.values()))
+
+    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "Superposition":
+        expanded = copy.copy(self)
+        expanded.loc, expanded._batch_shape = self.loc.expand(*batch_shape), torch.Size(batch_shape)
+        return expanded
+
+    @property
+    def shares(self) -> dict[str, Tensor]:
+        """Each source's Wiener filter."""
+        return {name: variance / self._variance for name, variance in self.variances.items()}

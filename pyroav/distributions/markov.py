@@ -10,7 +10,9 @@ from pyro.distributions import Delta, TorchDistribution, constraints
 from torch import Tensor
 
 from pyroav.distributions import chains
+from pyroav.distributions.numerics import IMPOSSIBLE
 from pyroav.distributions.sparse_categorical import SparseCategorical
+from pyroav.distributions.structured_chains import VaryingChain
 
 
 class MarkovChain(TorchDistribution):
@@ -18,9 +20,11 @@ class MarkovChain(TorchDistribution):
 
     Args:
         log_initial: the log distribution of each clip's first state.
-        log_transitions: row i is the log distribution of the state that follows state i.
+        log_transitions: row i is the log distribution of the state that follows state i. With a leading axis of
+            frames, each frame has its own way in.
         lengths: frames in each clip. A path holds the clips end to end.
-        evidence: each frame's log likelihood under each state.
+        evidence: each frame's log likelihood under each value.
+        emits: the value that each state shows, if several states share one. Paths and evidence are then of values.
     """
 
     arg_constraints = {}  # noqa: RUF012
@@ -28,22 +32,57 @@ class MarkovChain(TorchDistribution):
     def __init__(
         self,
         log_initial: Float[Tensor, " states"],
-        log_transitions: Float[Tensor, "states states"],
+        log_transitions: Float[Tensor, "*frames states states"],
         lengths: Sequence[int],
-        evidence: Float[Tensor, "frames states"] | None = None,
+        evidence: Float[Tensor, "frames values"] | None = None,
+        emits: Int[Tensor, " states"] | None = None,
     ) -> None:
-        self.chain = chains.Chain(log_initial, log_transitions, lengths)
-        self.evidence = log_initial.new_zeros(sum(lengths), len(log_initial)) if evidence is None else evidence
-        super().__init__(event_shape=torch.Size([sum(lengths)]), validate_args=False)
+        kind = chains.Chain if log_transitions.dim() == 2 else VaryingChain
+        self._hold(kind(log_initial, log_transitions, lengths), evidence, emits)
+
+    @classmethod
+    def over(cls, chain: chains.Chain, evidence: Tensor | None = None, emits: Tensor | None = None) -> "MarkovChain":
+        """Of a chain with a structure of its own."""
+        paths = object.__new__(cls)
+        paths._hold(chain, evidence, emits)
+        return paths
+
+    def _hold(self, chain: chains.Chain, evidence: Tensor | None, emits: Tensor | None) -> None:
+        self.chain, self.emits, frames = chain, emits, sum(chain.lengths)
+        self.values = len(chain.log_initial) if emits is None else int(emits.max()) + 1
+        self.evidence = chain.log_initial.new_zeros(self.values).expand(frames, -1) if evidence is None else evidence
+        super().__init__(event_shape=torch.Size([frames]), validate_args=False)
+
+    def _by_state(self, by_value: Float[Tensor, "frames values"]) -> Float[Tensor, "frames states"]:
+        return by_value if self.emits is None else by_value[:, self.emits]
+
+    def _shown(self, states: Tensor) -> Tensor:
+        return states if self.emits is None else self.emits[states]
 
     @constraints.dependent_property(is_discrete=True, event_dim=1)
     def support(self) -> constraints.Constraint:
-        return constraints.independent(constraints.integer_interval(0, self.evidence.shape[1] - 1), 1)
+        return constraints.independent(constraints.integer_interval(0, self.values - 1), 1)
 
     @cached_property
     def smoothed(self) -> chains.Smoothed:
-        """Predicted, filtered and smoothed log marginals, and each frame's log evidence."""
-        return chains.smooth(self.chain, self.evidence)
+        """Predicted, filtered and smoothed log marginals of the states, and each frame's log evidence."""
+        return chains.smooth(self.chain, self._by_state(self.evidence))
+
+    @property
+    def log_marginals(self) -> Float[Tensor, "frames values"]:
+        logs = self.smoothed.log_marginals
+        if self.emits is None:
+            return logs
+        summed = torch.zeros_like(self.evidence).index_add(1, self.emits, logs.exp())
+        return summed.clamp_min(torch.finfo(logs.dtype).tiny).log()
+
+    def log_steps(self, path: Int[Tensor, "*batch frames"]) -> Float[Tensor, "*batch frames"]:
+        """The log prior of each value of a path, given the earlier ones."""
+        if self.emits is None:
+            return self.chain.log_steps(path)
+        pinned = (torch.where(one[:, None] == self.emits, 0, IMPOSSIBLE) for one in path.reshape(-1, path.shape[-1]))
+        steps = [chains.smooth(self.chain, evidence.to(self.evidence)).log_evidence for evidence in pinned]
+        return torch.stack(steps).reshape(path.shape)
 
     def pair_marginals(self) -> Float[Tensor, "frames-clips states states"]:
         """The joint probabilities of each frame's state and the next one's, within each clip."""
@@ -52,35 +91,35 @@ class MarkovChain(TorchDistribution):
     @property
     def mode(self) -> Int[Tensor, " frames"]:
         """The Viterbi path."""
-        return chains.viterbi(self.chain, self.evidence)
+        return self._shown(chains.viterbi(self.chain, self._by_state(self.evidence)))
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return chains.sample_paths(self.chain, self.evidence, sample_shape)
+        return self._shown(chains.sample_paths(self.chain, self._by_state(self.evidence), sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        prior = chains.log_steps(self.chain, value)
+        prior = self.log_steps(value)
         likelihood = self.evidence[torch.arange(len(self.evidence), device=value.device), value]
         return (prior + likelihood - self.smoothed.log_evidence).sum(-1)
 
 
 class ChainSteps(TorchDistribution):
-    """A chain's frames, for a plate: sampled as one path, with each frame scored given the one before."""
+    """A chain's frames, for a plate: sampled as one path, and each scored given the one before, or not at all."""
 
     arg_constraints = {}  # noqa: RUF012
     support = constraints.nonnegative_integer
 
-    def __init__(self, paths: MarkovChain, batch_shape: Sequence[int] | None = None) -> None:
-        self.paths = paths
+    def __init__(self, paths: MarkovChain, batch_shape: Sequence[int] | None = None, scored: bool = True) -> None:
+        self.paths, self.scored = paths, scored
         super().__init__(torch.Size(batch_shape or paths.event_shape), validate_args=False)
 
     def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> "ChainSteps":
-        return ChainSteps(self.paths, batch_shape)
+        return ChainSteps(self.paths, batch_shape, self.scored)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return self.paths.sample((*sample_shape, *self.batch_shape[:-1]))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return chains.log_steps(self.paths.chain, value)
+        return self.paths.log_steps(value) if self.scored else self.paths.evidence.new_zeros(value.shape[-1])
 
 
 class ChainMarginals(SparseCategorical):

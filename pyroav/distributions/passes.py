@@ -14,7 +14,7 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-Step = Callable[[Float[Tensor, "2 runs states"]], Float[Tensor, "2 runs states"]]
+Step = Callable[[Float[Tensor, "2 runs states"], Int[Tensor, "2 runs"]], Float[Tensor, "2 runs states"]]
 _FIRST_LEAD = 64
 _LEADS_PER_STRETCH = 3
 _GROWTH = 4  # of the lead. Stretches must save as large a factor in steps, so that failed tries cost little
@@ -61,11 +61,12 @@ def _arrivals(schedule: Schedule, starts: Tensor, evidence: Tensor, step: Step) 
     guess = torch.arange(evidence.shape[1]).to(evidence).cos()
     message, arrivals = torch.where(schedule.guessed[:, None], guess, starts[:, None]), []
     visited = evidence.index_select(0, schedule.frames.flatten()).unflatten(0, (2, -1))
-    for block in visited.split(schedule.runs_per_step, dim=1):
+    blocks, frames = (whole.split(schedule.runs_per_step, dim=1) for whole in (visited, schedule.frames))
+    for block, at in zip(blocks, frames, strict=True):
         if message.shape != block.shape:
             message = message[:, : block.shape[1]]
         arrivals.append(message)
-        message = step(message + block)
+        message = step(message + block, at)
     return torch.cat(arrivals, dim=1)
 
 
@@ -80,7 +81,8 @@ def messages(
 
     Args:
         starts: the messages into the first and the last frame of a clip.
-        step: from a message plus a frame's evidence to the next message. A constant added to its input has no effect.
+        step: from a message plus a frame's evidence, and that frame, to the next message. A constant added to the
+            first has no effect.
         in_stretches: try to cut long clips up, which pays when a step is cheap and the chain forgets.
     """
     lead = _FIRST_LEAD

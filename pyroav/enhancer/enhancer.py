@@ -17,7 +17,7 @@ from pyroav.enhancer.animator import Animator
 from pyroav.enhancer.enrolment import Enrolled
 from pyroav.enhancer.features import BandFeatures
 from pyroav.enhancer.filterbank import BANDS, FRONT_END, MELS
-from pyroav.enhancer.holder import Holder
+from pyroav.enhancer.holder import Holder, sees_more_than_sound
 from pyroav.enhancer.lip_predictor import LipPredictor
 from pyroav.enhancer.recipe import Request
 from pyroav.enhancer.recovery import recover
@@ -142,7 +142,7 @@ class Enhancer(Holder):
 
     @property
     def watches(self) -> bool:
-        return self.lip_predictor is not None or set(self.coupled.streams) != {"audio"}
+        return self.lip_predictor is not None or sees_more_than_sound(self.coupled)
 
     @property
     def learns_from_mixture(self) -> bool:  # type: ignore[override]

@@ -25,6 +25,7 @@ from pyroav.enhancer.separator import Mixture
 from pyroav.enhancer.stages import READING, Stages
 from pyroav.errors import InputError
 from pyroav.inference.corpus import Corpus
+from pyroav.inference.start import keeping_changes, start_stream
 from pyroav.media import Recording
 from pyroav.parts import Frames, SpeechInNoise
 
@@ -119,8 +120,8 @@ def learn_states(
     with steady:
         earlier = states.replayed(model, min(earlier_frames, LONGEST_FRAMES)) if earlier_frames else ()
         data = model.frames(chain(chain.from_iterable(map(copies, clips, others)), earlier))
-        if options.get("initialise") is True or (options.get("initialise") is None and not model.started):
-            with model.frozen(options.get("frozen", ())):
+        if options.get("initialise") is True or (options.get("initialise") is None and not model.is_fitted):
+            with model.frozen(options.get("frozen", ())), keeping_changes(model, not options.get("initialise")):
                 states.start_states(model, Corpus(model, data).sample)
             options["initialise"] = False
         return inference.fit(model, data, **options)
@@ -139,7 +140,7 @@ def _follow_states(stages: Stages, clips: Sequence[Clip], predicted: Sequence[En
     for name in following.intersection(data.values) - {"audio"}:
         rows = data.present[name].nonzero()[:, 0]
         rows = rows[:: -(-len(rows) // _FOLLOWING_SAMPLE)]
-        model.streams[name].initialise(data.values[name][rows], belief[rows])
+        start_stream(model, name, data, belief, rows)
 
 
 def _observed(stages: Stages, clip: Clip, predicted: Envelope | None, weights: Mapping[str, float] | None) -> Rows:

@@ -2,7 +2,6 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,14 @@ from pyroav.errors import InputError
 from pyroav.inference import Fit
 from pyroav.media import Recording
 from pyroav.parts import Coupled, Frames, Posterior
+from pyroav.parts.clips import each_clip
+from pyroav.parts.inputs import Given
+
+
+def sees_more_than_sound(model: Coupled) -> bool:
+    """An input that is given may come from the picture too."""
+    inputs = (one for part in model.parts().values() for one in part.inputs.values())
+    return set(model.streams) != {"audio"} or any(isinstance(one, Given) for one in inputs)
 
 
 class Holder(ABC):
@@ -70,8 +77,9 @@ class Holder(ABC):
         """`Coupled.frames`, with recordings observed through the stages."""
         if isinstance(clips, Frames):
             return self.coupled.frames(clips)
-        clips = clips if isinstance(clips, Sequence | Iterator) else [clips]
-        return self.coupled.frames(self.observe(copy.copy(c)) if isinstance(c, Recording) else c for c in clips)
+        return self.coupled.frames(
+            self.observe(copy.copy(c)) if isinstance(c, Recording) else c for c in each_clip(clips)
+        )
 
     def training_frames(self, clips: Any) -> Frames:
         """`frames`, for an engine to fit the model to directly. Any stages learn from the clips first."""

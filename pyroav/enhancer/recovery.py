@@ -47,7 +47,7 @@ class _Run:
     def __init__(self, stages: Stages, enrolled: Enrolled, request: Request) -> None:
         self.stages, self.voice, self.request = copy.copy(stages), enrolled.evidence, request
         self.too_short = 0 < enrolled.frames < _FEWEST_ENROLLED_FRAMES
-        self.is_enrolled = bool(stages.coupled.started)
+        self.is_enrolled = stages.coupled.is_fitted
         self.sample = None if request.noise is None else adaptation.enough_noise(stages.audio(request.noise))
         rounds = _ROUNDS if request.recipe.rounds is None else request.recipe.rounds
         if request.recipe.rounds and not request.weights["audio"]:
@@ -83,7 +83,7 @@ class _Run:
         """Adapt the model and run the mask network, in turn."""
         stages, masks, weights = self.stages, analysis.masks, self.request.weights
         misled = read.envelope is not None and self._lips(analysis.identity) < 0.5 and weights["audio"]
-        others = {} if misled else stages.others(recording, read.envelope, weights)
+        others = stages.others(recording, read.envelope, dict.fromkeys(weights, 0.0) if misled else weights)
         knows_states = masks is None or (self._enrolled(analysis.identity) > 0.5 and not self.too_short)
         level = stages.level(audio := stages.audio(recording))
         for _ in range(max(self.rounds, 1)):

@@ -1,5 +1,6 @@
 """What an enhancer makes of a recording."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from jaxtyping import Float
@@ -34,3 +35,4 @@ class Recovery(NamedTuple):
     mask: Float[Tensor, "frames bins"]
     posterior: Posterior
     decisions: Decisions
+    sources: Mapping[str, Float[Tensor, "frames bins"]] = {}  # a mask for each, if the model names several

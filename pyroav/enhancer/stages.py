@@ -20,6 +20,7 @@ from pyroav.errors import InputError
 from pyroav.media import Recording
 from pyroav.paging import piecewise
 from pyroav.parts import Coupled, Features
+from pyroav.parts.clips import given_with, observed_by, sources
 
 READING = "reading"  # the stream that observes the lip predictor
 
@@ -58,8 +59,10 @@ class Stages:
         """The audio stream's observations."""
         if recording.front_end != FRONT_END:
             raise InputError(f"{recording.name}: an Enhancer needs the default FrontEnd, which its network learned on")
-        observe = self.features or self.coupled.streams["audio"].observe
-        if not (observed := cast(Tensor, observe(recording))).is_complex():
+        own = (
+            self.features(recording) if self.features else observed_by("audio", self.coupled.audio, recording)["audio"]
+        )
+        if not (observed := cast(Tensor, own)).is_complex():
             raise InputError("an Enhancer needs an audio stream that observes a complex spectrum")
         return observed
 
@@ -78,13 +81,15 @@ class Stages:
     def others(
         self, recording: Recording, predicted: Envelope | None, weights: Mapping[str, float] | None = None
     ) -> dict[str, Tensor]:
-        """The observations of every other stream, or of those with a weight."""
-        observed = {}
+        """The observations of every other stream, or of those with a weight, and all that inputs are made from."""
+        observed: dict[str, Any] = given_with(self.coupled, recording)
+        if self.coupled.audio.inputs:
+            observed |= observed_by("audio", self.coupled.audio, recording) | {"audio": None}
         for name, stream in self.coupled.streams.items():
-            if name == "audio" or (weights is not None and not weights[name]):
+            if name == "audio" or (weights is not None and not weights[name] and name not in sources(self.coupled)):
                 continue
             if name != READING or self.lip_predictor is None:
-                observed[name] = stream.observe(recording)
+                observed |= observed_by(name, stream, recording)
             elif predicted is not None:
                 observed[name] = reading(predicted, recording.lips_visible, cast(Features, stream).dimensions)
         return {name: rows for name, rows in observed.items() if rows is not None}

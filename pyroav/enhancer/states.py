@@ -10,9 +10,11 @@ from torch import Tensor
 from pyroav.enhancer.filterbank import FRONT_END
 from pyroav.enhancer.series import moving
 from pyroav.enhancer.stages import Stages
+from pyroav.errors import InputError
 from pyroav.inference import start
 from pyroav.media import Recording, Sound
 from pyroav.parts import Coupled, Frames
+from pyroav.parts.clips import sources
 from pyroav.parts.clustering import k_means
 
 SPEEDS = (0.93, 0.97, 1, 1.03, 1.07)
@@ -21,10 +23,11 @@ _REPLAYED_FRAMES = 2000
 
 def start_states(model: Coupled, data: Frames) -> None:
     """By k-means on compressed power, which sees harmonics; the default start's few components do not."""
-    if (copies := -(-model.state.size // len(data))) > 1:
+    if (copies := -(-model.state.size // len(data))) > 1 and not model.state.outputs:
         data = data.select(data.blocks(len(data)) * copies)
     power = data.values["audio"].abs().square()
-    start.initialise(model, data, k_means((power / (power.mean() + 1e-30) + 0.003) ** 0.25, model.state.size))
+    points = (power / (power.mean() + 1e-30) + 0.003) ** 0.25
+    start.initialise(model, data, None if model.state.outputs else k_means(points, model.state.size))
 
 
 def augmented(
@@ -42,6 +45,10 @@ def augmented(
 
 def replayed(model: Coupled, frames: int) -> Iterator[dict[str, Tensor]]:
     """Simulated frames that stand in for an earlier enrolment, which is not kept."""
+    if sources(model) - set(model.streams):
+        raise InputError(
+            "a model with given inputs cannot stand in for its earlier clips; fit it to all of them at once"
+        )
     for number, clip in enumerate(torch.arange(frames * len(SPEEDS)).split(_REPLAYED_FRAMES)):
         drawn = model.simulate(len(clip), seed=number)
         yield {name: rows for name, rows in drawn.items() if model.streams[name].listening_weight or name == "audio"}

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pyroav import inference
 from pyroav.enhancer import adaptation
-from pyroav.enhancer.holder import Holder
+from pyroav.enhancer.holder import Holder, sees_more_than_sound
 from pyroav.enhancer.recipe import Request
 from pyroav.enhancer.result import Decisions, Recovery
 from pyroav.enhancer.series import smoothed, spread_stretches
@@ -19,6 +19,7 @@ from pyroav.inference import Fit, stretches
 from pyroav.media import FrontEnd, Recording
 from pyroav.paging import piecewise
 from pyroav.parts import Coupled, Posterior, Speech
+from pyroav.parts.clips import observed_by
 from pyroav.progress import counted
 
 _SMOOTHING_SECONDS = 0.12  # bridges the closures inside words
@@ -37,7 +38,8 @@ def speaking_states(model: Coupled) -> Float[Tensor, " states"]:
         return model.started.new_full((model.state.size,), torch.nan)
     level = audio.variance.log().mean(1)
     quietest = level.min().clamp_min(level.max() - _WIDEST_RANGE)
-    return (level >= torch.lerp(quietest, level.max(), _SPEAKING_FROM)).to(level)
+    loud = (level >= torch.lerp(quietest, level.max(), _SPEAKING_FROM)).to(level)
+    return loud if audio.follows is None else loud[model.state.outputs[audio.follows]]
 
 
 class WienerFilter(Holder):
@@ -48,7 +50,7 @@ class WienerFilter(Holder):
 
     @property
     def watches(self) -> bool:
-        return set(self.coupled.streams) != {"audio"}
+        return sees_more_than_sound(self.coupled)
 
     def observe(self, recording: Recording) -> dict[str, Tensor | None]:
         return self.coupled.observe(recording)
@@ -71,25 +73,34 @@ class WienerFilter(Holder):
         """A long recording is adapted to on stretches spread through it."""
         model = adaptation.working_copy(self.coupled, request.recipe, request.weights).to(request.device)
         if adaptation.readiness(model) < 1:
-            needed = adaptation.FRAMES_PER_STATE * model.state.size / recording.front_end.frame_rate
+            needed = adaptation.frames_needed(model) / recording.front_end.frame_rate
             message = "%s: the model's %d states need an enrolment of %.0f s, and had less, so less is removed."
-            logging.getLogger("pyroav").warning(message, recording.name, model.state.size, math.ceil(needed))
-        used = {name: stream for name, stream in model.streams.items() if stream.weight > 0 or name == "audio"}
-        observed = {name: rows for name, stream in used.items() if (rows := stream.observe(recording)) is not None}
-        sample = None if request.noise is None else adaptation.enough_noise(used["audio"].observe(request.noise))
+            logging.getLogger("pyroav").warning(message, recording.name, model.state.widest_output, math.ceil(needed))
+        used = [name for name, stream in model.streams.items() if stream.weight > 0 or name == "audio"]
+        observed = {name: rows for name, rows in model.observe(recording, used).items() if rows is not None}
+        sample = None if request.noise is None else observed_by("audio", model.audio, request.noise)["audio"]
+        sample = None if sample is None else adaptation.enough_noise(sample)
         loud, chosen = speaking_states(model), spread_stretches(recording.frames, stretches.PIECE_FRAMES)
 
-        def read(posterior: Posterior) -> Float[Tensor, "frames bins+1"]:
-            return torch.cat([adaptation.wiener_mask(posterior), posterior.probs["state"] @ loud[:, None]], 1).cpu()
+        names: list[str] = []
+
+        def read(posterior: Posterior) -> Float[Tensor, "frames sources*bins+1"]:
+            names[:] = masks = adaptation.wiener_masks(posterior)
+            return torch.cat([*masks.values(), posterior.probs["state"] @ loud[:, None]], 1).cpu()
 
         whole = recording.frames <= stretches.PIECE_FRAMES
         data = model.frames(observed if whole else {name: rows[chosen] for name, rows in observed.items()})
         posterior = adaptation.from_pauses(model, data, sample)
-        rows = read(posterior) if whole else stretches.infer_in_pieces(model, observed, read, request.report)
+        rows = (
+            read(posterior)
+            if whole
+            else stretches.infer_in_pieces(model, observed, read, request.report, adaptation.passes(model))
+        )
         speaking = smoothed(_column(rows), _SMOOTHING_SECONDS * recording.front_end.frame_rate).clamp(0, 1)
         certain = torch.ones_like(speaking)
         lips = certain * recording.lips_visible * (set(observed) != {"audio"})
-        return Recovery(rows[:, :-1], posterior, Decisions(speaking, certain, lips, certain, 0 * certain))
+        masks, decisions = rows[:, :-1].chunk(len(names), 1), Decisions(speaking, certain, lips, certain, 0 * certain)
+        return Recovery(masks[0], posterior, decisions, dict(zip(names, masks, strict=True)) if masks[1:] else {})
 
 
 def _column(rows: Tensor) -> Tensor:

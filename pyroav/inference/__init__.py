@@ -1,7 +1,7 @@
 """Engines that know only the interface of parts, and nothing of files."""
 
+from pyroav.inference.adaptation import adapt
 from pyroav.inference.fitting import fit, sample_parameters
-from pyroav.inference.passes import adapt
 from pyroav.inference.result import Fit
 
 __all__ = ["Fit", "adapt", "fit", "sample_parameters"]

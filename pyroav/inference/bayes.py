@@ -1,6 +1,7 @@
 """Uncertainty about parameters that have priors: variational Bayes within SVI, and NUTS."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -29,13 +30,23 @@ def _priors(model: Coupled) -> dict[str, Any]:
     return priors
 
 
+@contextmanager
+def _drawn_from_priors(model: Coupled, priors: dict[str, Any]) -> Iterator[None]:
+    """They are scored once all are drawn, because a hierarchical prior depends on the others' values."""
+    with model.substitute(values := {name: pyro.sample(name, prior.mask(False)) for name, prior in priors.items()}):
+        named: Any = model.named_values()
+        densities = [named[name].prior.distribution.log_prob(value) for name, value in values.items()]
+        pyro.factor("priors", torch.stack(densities).sum())
+        yield
+
+
 class ParameterGuide(nn.Module):
     """An independent Gaussian for each element of each parameter with a prior, in its unconstrained space."""
 
     def __init__(self, model: Coupled) -> None:
         super().__init__()
         self.priors, self.substitute, self.adopt = _priors(model), model.substitute, partial(adopt_means, model)
-        values = model.named_values()
+        self.from_priors, values = partial(_drawn_from_priors, model, self.priors), model.named_values()
         starts = [biject_to(prior.support).inv(values[name].value.detach()) for name, prior in self.priors.items()]
         self.locs = nn.ParameterList(start.clone() for start in starts)
         self.log_scales = nn.ParameterList(torch.full_like(start, -3.0) for start in starts)
@@ -49,19 +60,17 @@ class ParameterGuide(nn.Module):
     def around(self, program: Callable[[Frames], Any], guide: Callable[[Frames], None]) -> tuple[Any, Any]:
         """The program and guide, each first drawing the parameters."""
 
-        def drawing(inner: Callable[[Frames], Any], distributions: Callable[[], dict[str, Any]]) -> Any:
-            def outer(batch: Frames) -> Any:
-                register_with_pyro(self)
-                with self.substitute({name: pyro.sample(name, source) for name, source in distributions().items()}):
-                    return inner(batch)
+        def drawing_program(batch: Frames) -> Any:
+            with self.from_priors():
+                return program(batch)
 
-            return outer
-
-        def followed() -> dict[str, Any]:
+        def drawing_guide(batch: Frames) -> None:
+            register_with_pyro(self)
             self.adopt(self._medians())  # hybrid's closed forms read the model's own values between passes
-            return self.distributions()
+            with self.substitute({name: pyro.sample(name, source) for name, source in self.distributions().items()}):
+                guide(batch)
 
-        return drawing(program, lambda: self.priors), drawing(guide, followed)
+        return drawing_program, drawing_guide
 
     @torch.no_grad()
     def _medians(self) -> Draws:
@@ -78,12 +87,12 @@ def nuts(model: Coupled, data: Frames, draws: int, warmup: int, chains: int, pro
     """Sample the parameters that have priors, shaped [chains, draws, ...], with every latent variable summed out."""
     priors, streams = _priors(model), [model.streams[name] for name in data.values]
     if len(model.variables(data.values)) > 1 or not all(stream.has_closed_form("evidence") for stream in streams):
-        raise InputError("NUTS needs the exact evidence: closed-form streams, and no discrete variable but the state")
+        raise InputError("NUTS needs the exact evidence: closed-form streams, and no variable but the state")
     with torch.no_grad():
         start = infer(model, data)
 
     def marginalised() -> None:
-        with model.substitute({name: pyro.sample(name, prior) for name, prior in priors.items()}):
+        with _drawn_from_priors(model, priors):
             pyro.factor("evidence", infer(model, data, start).pointwise_bound.sum())
 
     values = {name: model.named_values()[name].value.detach() for name in priors}

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from pyroav import paging
+from pyroav.errors import InputError
 from pyroav.inference.workers import ALONE, Workers
-from pyroav.parts import Coupled, Frames
+from pyroav.parts import Coupled, Frames, Variable
 
 Key = TypeVar("Key")
 LARGEST_WHOLE = 256 << 20  # bytes of observations and beliefs; more than this is taken in chunks
@@ -31,6 +32,13 @@ def spread(lengths: Mapping[Key, int], wanted: int) -> set[Key]:
     return chosen
 
 
+def _columns(variable: Variable) -> int:
+    """An E-step holds far fewer copies of a Gaussian variable's evidence than of a discrete one's."""
+    if not variable.is_discrete:
+        return variable.size // 2
+    return variable.size if getattr(variable, "emits", None) is None else len(variable.emits)
+
+
 class Corpus:
     """If the frames are many, clips are cut into runs that count as clips, so a chain loses a transition at each cut.
 
@@ -48,6 +56,11 @@ class Corpus:
         self.model, self.workers, device = model, workers, data.index.device
         counts = {name: int(present.sum()) for name, present in data.present.items()}
         shares = workers.gather((len(data), len(data.lengths), counts, {n: v[:1] for n, v in data.values.items()}))
+        spanning = [name for name, part in model.variables().items() if part.spans_clips]
+        if spanning and workers.count > 1:
+            raise InputError(f"{spanning[0]} is shared by frames that may be on different workers; fit as one process")
+        if data.inputs and any(set(share[2]) != set(counts) for share in shares):
+            raise InputError("a model with inputs needs every stream on every worker")
         sizes, clips, seen, rows = zip(*shares, strict=True)
         examples = {name: row.to(device) for share in rows for name, row in share.items()}
         self.frames, self.clips, self._before = sum(sizes), sum(clips), sum(sizes[: workers.rank])
@@ -59,10 +72,14 @@ class Corpus:
         present = {name: data.present.get(name, absent) for name in examples}
         self.data = replace(data, values=values, present=present, index=torch.arange(len(data), device=device))
 
-        beliefs = _TABLES * model.started.element_size() * sum(part.size for part in model.variables(values).values())
-        frame = beliefs + sum(row.nbytes for row in examples.values())
+        beliefs = _TABLES * model.started.element_size() * sum(map(_columns, model.variables(values).values()))
+        frame = (
+            beliefs
+            + sum(row.nbytes for row in examples.values())
+            + sum(rows[:1].nbytes for rows in data.inputs.values())
+        )
         self._room = max(LARGEST_WHOLE // frame, 4 * model.state.size)
-        self.whole = whole or self.frames <= self._room
+        self.whole = whole or bool(spanning) or self.frames <= self._room
         self.groups = [data.blocks(len(data))] if self.whole else self._grouped(-(-self._room // _CHUNKS_PER_WHOLE))
 
     def _grouped(self, size: int) -> list[list[range]]:
@@ -84,7 +101,7 @@ class Corpus:
     def batches(self, size: int, block: int, streams: Sequence[str] | None = None) -> Iterator[Frames]:
         """One shuffled pass in minibatches, of these streams or all."""
         done = 0
-        for batch in self.data.only(streams or self.seen).batches(size, block):
+        for batch in self.data.only(self.seen if streams is None else streams).batches(size, block):
             yield batch
             paging.release()
             done += len(batch)
@@ -103,14 +120,15 @@ class Corpus:
         for name in self.seen:  # so that a stream which few clips have is started too
             chosen |= spread({start: size for start, size, has in every if name in has}, -(-self._room // 8))
         part = data.select([run for run in runs if self._before + run.start in chosen])
-        shares = self.workers.gather((part.values, part.present, part.lengths, part.index + self._before))
-        values, present, lengths, index = zip(*shares, strict=True)
+        shares = self.workers.gather((part.values, part.present, part.lengths, part.index + self._before, part.inputs))
+        values, present, lengths, index, inputs = zip(*shares, strict=True)
 
         def join(tensors: Sequence[Tensor]) -> Tensor:
             return torch.cat(list(tensors)).to(data.index.device)
 
         joined, seen = ({name: join([one[name] for one in of]) for name in self.seen} for of in (values, present))
-        return Frames(joined, seen, sum(lengths, ()), join(index))
+        given = {name: join([one[name] for one in inputs]) for name in data.inputs}
+        return Frames(joined, seen, sum(lengths, ()), join(index), inputs=given)
 
     def _streams_in(self, run: range) -> list[str]:
         return [name for name, present in self.data.present.items() if present[run.start : run.stop].any()]

@@ -10,8 +10,7 @@ PartStatistics = dict[str, Statistics]
 
 def learners(model: Coupled, data: Frames) -> dict[str, Part]:
     """The parts that these data can teach, by the name of the variable or stream."""
-    streams = {name: model.streams[name] for name in data.values if model.streams[name].weight > 0}
-    parts: dict[str, Part] = {**model.variables(streams), **streams}
+    parts = model.parts(name for name in data.values if model.streams[name].weight > 0)
     return {name: part for name, part in parts.items() if any(p.requires_grad for p in part.parameters())}
 
 
@@ -19,6 +18,7 @@ def without_closed_form(model: Coupled, data: Frames) -> dict[str, str]:
     """The trainable parameters that EM cannot update, each with the reason."""
     parts, reasons = list(learners(model, data).values()), {}
     taught = {id(stored) for part in parts for stored in part.parameters()}
+    scales = _read_by_priors(model)
     for name, parameter in model.named_values().items():
         if not parameter.stored.requires_grad or id(parameter.stored) not in taught:
             continue
@@ -27,11 +27,30 @@ def without_closed_form(model: Coupled, data: Frames) -> dict[str, str]:
         )
         if not owner.has_closed_form("update"):
             reasons[name] = f"{name.split('.')[0]} ({type(owner).__name__}) has no closed-form statistics and update"
-        elif not parameter.declared:
-            reasons[name] = f"{name} is not a declared parameter, so it has no closed-form update"
+        elif not owner.solves(parameter):
+            cause = "is not simply indexed, shared or linear" if parameter.declared else "is not a declared parameter"
+            reasons[name] = f"{name} {cause}, so it has no closed-form update"
+        elif name in scales:
+            reasons[name] = f"{name} shapes the prior of {scales[name]}, which its closed-form update does not know"
         elif parameter.prior and not parameter.prior.conjugate:
             reasons[name] = f"{name} has a prior that its closed-form update does not know"
     return reasons
+
+
+@torch.enable_grad()
+def _read_by_priors(model: Coupled) -> dict[str, str]:
+    """The parameters that a hierarchical prior depends on, each with the one whose prior that is."""
+    named, found = model.named_values(), dict[str, str]()
+    for name, parameter in named.items():
+        prior = parameter.prior
+        if (
+            prior
+            and not prior.conjugate
+            and (density := prior.distribution.log_prob(parameter.value.detach())).requires_grad
+        ):
+            slopes = torch.autograd.grad(density, [named[key].stored for key in model.trainable], allow_unused=True)
+            found |= {key: name for key, slope in zip(model.trainable, slopes, strict=True) if slope is not None}
+    return found
 
 
 @torch.no_grad()
@@ -42,10 +61,10 @@ def statistics(posterior: Posterior) -> PartStatistics:
         if not part.has_closed_form("update"):
             continue
         if name in posterior.beliefs:
-            found[name] = part.statistics(posterior.beliefs[name])
+            state = [posterior.probs["state"]] if part.switching else []
+            found[name] = part.statistics(posterior.beliefs[name], *state)
         elif posterior.data.present[name].any():
-            weighted = posterior.beliefs["state"].probs * posterior.weights(name)
-            found[name] = part.statistics(posterior.summaries[name], weighted)
+            found[name] = posterior.statistics(name)
     return found
 
 
@@ -63,9 +82,9 @@ def combine(*terms: tuple[float, PartStatistics]) -> PartStatistics:
 @torch.no_grad()
 def update(model: Coupled, by_part: PartStatistics) -> None:
     """The M-step."""
-    parts = {**model.variables(), **model.streams}
+    parts = model.parts()
     for name, values in by_part.items():
-        parts[name].update(values)
+        parts[name].maximise(values)
 
 
 @torch.no_grad()

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pyroav.errors import InputError
 from pyroav.inference.arviz_data import Labelled, container, dataset
-from pyroav.parts import Coupled, Posterior, Stream, Variable
+from pyroav.parts import Coupled, Posterior, Variable, programs, tracing
 from pyroav.parts.coupled import seeded
 
 # Thirty seconds of sound and lips are 19 MB, and so is each draw of them.
@@ -49,7 +49,7 @@ def to_arviz(posterior: Posterior, parameter_draws: Mapping[str, Tensor], draws:
                 for site in (*current.beliefs, *sites):
                     latents[site].append(values[site])
                 for name in data.values if draw in predicted_at else ():
-                    predictions[name].append(_predict(model.streams[name], values))
+                    predictions[name].append(_predict(current, name, values))
 
     def by_sample(name: str, values: list[Tensor]) -> Labelled:
         return _by_frame(posterior, name, torch.stack(values).unflatten(0, (shape[0], -1)), _SAMPLE, name in sites)
@@ -78,10 +78,14 @@ def _draw(posterior: Posterior, streams: Collection[str]) -> dict[str, Tensor]:
     """One joint draw from the guide of the discrete variables, and of these streams' latent variables."""
     model, data, frames = posterior.model, posterior.data, _plate(posterior.data.index)
     variables = model.variables(data.values).items()
-    values = {name: part.guide(name, posterior.beliefs[name], data.lengths, frames, 0.0) for name, part in variables}
+    values = {
+        name: part.guide(name, posterior.beliefs[name], data.lengths, frames, 0.0, **model.inputs_of(name, data))
+        for name, part in variables
+    }
     for name in sorted(streams):
         with poutine.trace() as tracer, frames:
-            model.streams[name].guide(posterior.summaries[name], values["state"])
+            own = model.values_in(name, values) | model.inputs_of(name, data)
+            tracing.run_guide(model.streams[name], data.values[name], posterior.summaries[name], own)
         nodes: Any = tracer.trace.nodes
         values |= {f"{name}.{site}": nodes[site]["value"] for site in tracer.trace.stochastic_nodes}
     return values
@@ -90,13 +94,16 @@ def _draw(posterior: Posterior, streams: Collection[str]) -> dict[str, Tensor]:
 def _affordable_sites(posterior: Posterior, count: int) -> list[str]:
     """The streams' latent sites that are small enough to keep `count` draws of."""
     values = _draw(posterior, posterior.data.values)
-    return [site for site in values if "." in site and count * values[site].nbytes <= _BYTES_FOR_A_LATENT]
+    return [
+        site for site in values if site not in posterior.beliefs and count * values[site].nbytes <= _BYTES_FOR_A_LATENT
+    ]
 
 
-def _predict(stream: Stream, values: Mapping[str, Tensor]) -> Tensor:
-    """New observations for these discrete values. Keeping the continuous ones too would all but copy the data."""
+def _predict(posterior: Posterior, name: str, values: Mapping[str, Tensor]) -> Tensor:
+    """New observations for these values. Keeping the stream's own latent sites too would all but copy the data."""
     with _plate(values["state"]):
-        return stream.model(None, values["state"], **{name: values[name] for name in stream.variables})
+        own = posterior.model.values_in(name, values) | posterior.model.inputs_of(name, posterior.data)
+        return programs.run_model(posterior.model.streams[name], None, own)
 
 
 def _by_frame(posterior: Posterior, name: str, values: Tensor, leading: tuple[str, ...], gaps: bool) -> Labelled:

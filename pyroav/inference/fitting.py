@@ -10,6 +10,7 @@ import torch
 
 from pyroav.errors import InputError
 from pyroav.inference import bayes, em, sites, start
+from pyroav.inference.adaptation import per_frame
 from pyroav.inference.corpus import Corpus
 from pyroav.inference.passes import Position, em_passes, hybrid_passes, stepwise_passes, svi_passes
 from pyroav.inference.result import Fit, Step
@@ -52,7 +53,8 @@ def fit(
         tolerance: EM stops when two passes in a row gain, on average, fewer nats per frame than this.
         frozen: parameters to hold still, by name or group: "video", "audio.variance".
         clean: the clips are clean, so they say nothing of the gain and noise (`model.environment`), which are held.
-        initialise: start from the data. By default a new model does, and a fitted or loaded one carries on.
+        initialise: start from the data. By default a new model does, and a fitted or loaded one carries on. So do
+            parameters that were set by hand, or learned in a loop of your own.
             A tensor gives the state that each frame starts in.
         by_gradient: parameters that hybrid should learn by gradient although they have a closed form.
         seed: fixes the start, the minibatches and every draw.
@@ -64,13 +66,17 @@ def fit(
     frames, options, began = model.frames(data), Gradients(**gradients), time.perf_counter()
     corpus = Corpus(model, frames, workers)
     sites.require_valid(model, corpus.data)
+    if not clean and (own := per_frame(model, corpus.data)):
+        raise InputError(f"{min(own)} has a value on each frame, which only adapting learns; fit on clean clips")
+    if method == "stepwise" and any(part.spans_clips for part in model.variables().values()):
+        raise InputError('stepwise EM cannot infer what the frames of a clip or talker share; use method "em"')
     held = [*model.names(frozen), *(model.environment if clean else ())]
     with model.frozen(held):
         lacking = em.without_closed_form(model, corpus.data)
         learned = [name for name in (*lacking, *model.names(by_gradient)) if name in model.trainable]
         if not model.trainable:
             raise InputError("there is nothing to learn: every parameter is frozen")
-    method = method or ("hybrid" if learned else "em")
+    method = method or ("hybrid" if learned or set(gradients) - {"batch_size", "block"} else "em")
     check_method(method, workers)
     if method in ("em", "stepwise"):
         if lacking:
@@ -87,11 +93,11 @@ def fit(
     with seeded(seed), progress_bar(method, passes, progress and workers.leads) as report:
         history: list[Step] = []
         corpus.report = partial(_show, report, history)
-        was_started = bool(model.started)
+        was_started = model.is_fitted
         labels = initialise if isinstance(initialise, torch.Tensor) else None
         if labels is not None or initialise or (initialise is None and not model.started):
             with model.frozen(frozen):
-                start.initialise_from_sample(corpus, labels)
+                start.initialise_from_sample(corpus, labels, keep=initialise is None)
         if model.frames_learned or not was_started:  # of a model that began elsewhere, the count is not known
             model.frames_learned = max(model.frames_learned or 0, corpus.frames)
         model.started.fill_(1)

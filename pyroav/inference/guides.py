@@ -22,7 +22,8 @@ class StateGuide(nn.Module):
     def forward(self, posterior: Posterior) -> Posterior:
         """The closed-form `posterior`, with this guide's belief about the state in place of its own."""
         register_with_pyro(self)
-        belief = posterior.model.state.posterior(self.evidence(posterior), posterior.data.lengths)
+        model, data = posterior.model, posterior.data
+        belief = model.state.posterior(self.evidence(posterior), data.lengths, **model.inputs_of("state", data))
         return Posterior(posterior.model, posterior.data, posterior.beliefs | {"state": belief}, posterior.summaries)
 
 

@@ -9,7 +9,6 @@ from pyroav.inference import em
 from pyroav.inference.corpus import Corpus
 from pyroav.inference.survey import Survey
 from pyroav.inference.svi import Stepper
-from pyroav.parts import Coupled, Frames, Posterior
 
 _STEPS_PER_RESTART = 8
 
@@ -30,16 +29,20 @@ def _expect(at: Position, tolerance: float = 0.0) -> float:
 
     A belief about a second variable, such as the shift, holds itself in place once it is sharp. So most steps leave
     it alone. At first, now and then, and when the bound settles, it is both updated and started afresh, and the
-    better of the two is kept.
+    better of the two is kept. Tracing a stream is costly, so most steps try it only at the likeliest states.
     """
     before, corpus = cast(Survey, at.survey), at.corpus
     others = [part for name, part in corpus.model.variables(corpus.seen).items() if name != "state"]
     at.steps += 1
-    if others and (at.steps < 4 or at.steps % _STEPS_PER_RESTART == 0 or abs(at.gain) < tolerance):
+    due = at.steps < 4 or at.steps % _STEPS_PER_RESTART == 0 or abs(at.gain) < tolerance
+    moves = any(not part.is_discrete or any(p.requires_grad for p in part.parameters()) for part in others)
+    if not all(corpus.model.streams[name].has_closed_form("evidence") for name in corpus.seen):
+        widely = at.steps % _STEPS_PER_RESTART == 2
+        at.survey = before.refined(int(widely or moves), narrow=not widely)
+    elif due and any(part.is_discrete for part in others):
         at.survey = max(before.refined(), Survey.fresh(corpus), key=lambda candidate: candidate.bound)
     else:
-        learns_priors = any(stored.requires_grad for part in others for stored in part.parameters())
-        at.survey = before.refined(sweeps=int(learns_priors))
+        at.survey = before.refined(sweeps=int(moves))
     at.gain = at.survey.bound - before.bound
     return at.survey.objective
 
@@ -48,16 +51,6 @@ def em_passes(at: Position, tolerance: float = 0.0) -> Iterator[float]:
     while True:
         em.update(at.corpus.model, cast(Survey, at.survey).statistics)
         yield _expect(at, tolerance)
-
-
-def adapt(model: Coupled, data: Frames, passes: int) -> Posterior:
-    """EM on a model's `environment` alone, in place. Returns the posterior under the result."""
-    with model.frozen(set(model.trainable) - set(model.environment)):
-        corpus = Corpus(model, data, whole=True)
-        steps = em_passes(at := Position(corpus, Survey.fresh(corpus)))
-        for _ in range(passes):
-            next(steps)
-        return cast(Posterior, cast(Survey, at.survey).posterior)
 
 
 def stepwise_passes(at: Position, batch_size: int, block: int) -> Iterator[float]:

@@ -50,8 +50,8 @@ class Fit:
 
     @property
     def dead_states(self) -> list[int]:
-        """States that explain less than half a frame."""
-        return (self.census.state_use < 0.5).nonzero()[:, 0].tolist()
+        """States that explain one frame or none."""
+        return (self.census.state_use < 1.5).nonzero()[:, 0].tolist()
 
     @property
     def floors_hit(self) -> dict[str, int]:

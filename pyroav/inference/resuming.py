@@ -49,11 +49,15 @@ def fingerprint(corpus: Corpus, request: Any) -> str:
     for name, part in model.named_modules():
         settings = {key: value for key, value in vars(part).items() if isinstance(value, int | float | str | tuple)}
         methods = [value for kind in type(part).__mro__ for value in vars(kind).values() if isfunction(value)]
-        add(name, type(part).__name__, [value for key, value in settings.items() if not key.startswith("_")])
+        add(
+            name,
+            type(part).__name__,
+            [value for key, value in settings.items() if not key.startswith("_") and key != "analysis"],
+        )
         add(list({method.__code__.co_filename: method for method in methods}.values()))
     add([*model.parameters(), *model.buffers()])
     for _, chunk in corpus.chunks():
-        add(chunk.lengths, chunk.values, chunk.present)
+        add(chunk.lengths, chunk.values, chunk.present, chunk.inputs)
     return hashlib.sha256("".join(corpus.workers.gather(digest.hexdigest())).encode()).hexdigest()
 
 

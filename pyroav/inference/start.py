@@ -1,5 +1,8 @@
 """The default start: cluster the frames by every stream at once, and let each part begin from the clusters."""
 
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
 import torch
 from jaxtyping import Int
 from torch import Tensor
@@ -16,24 +19,53 @@ _DIMENSIONS = 12
 @torch.no_grad()
 def initialise(model: Coupled, data: Frames, labels: Int[Tensor, " frames"] | None = None) -> None:
     """Start every parameter that is not frozen, from a state for each frame. By default they are found by k-means."""
-    if len(data) < model.state.size:
-        raise InputError(f"{len(data)} frames are too few to learn {model.state.size} states")
-    labels = _cluster(model, data) if labels is None else labels
+    if len(data) < (states := model.state.widest_output):
+        raise InputError(f"{len(data)} frames are too few to learn {states} states")
+    labels = _labels(model, data) if labels is None else labels
     _check(labels, len(data), model.state.size)
-    belief = torch.nn.functional.one_hot(labels.to(data.index), model.state.size).to(model.started)
+    belief = model.started.new_zeros(len(data), model.state.size).scatter_(1, labels.to(data.index)[:, None], 1)
     model.state.initialise(belief, data.lengths)
-    for name, present in data.present.items():
-        model.streams[name].initialise(data.values[name][present], belief[present])
+    for name in data.values:
+        start_stream(model, name, data, belief)
     model.started.fill_(1)
 
 
-def initialise_from_sample(corpus: Corpus, labels: Int[Tensor, " frames"] | None = None) -> None:
-    """As `initialise`, from the corpus's sample. `labels` cover all the frames."""
+def start_stream(model: Coupled, name: str, data: Frames, belief: Tensor, rows: Tensor | None = None) -> None:
+    """From the frames that it has, or these of them."""
+    stream, rows = model.streams[name], data.present[name] if rows is None else rows
+    observed, variables = data.values[name][rows], model.variables([name])
+    known = {key: values[rows] for key, values in model.inputs_of(name, data).items()}
+    for own, key in model.names_in(name).items():
+        if not variables[key].is_discrete:
+            known[own] = variables[key].first_moments(stream.features(observed))
+    stream.start(observed, known | {"state": model.state.marginal(belief[rows], stream.follows)})
+
+
+@contextmanager
+def keeping_changes(model: Coupled, wanted: bool = True) -> Iterator[None]:
+    """A start within this leaves alone what was set by hand, or learned outside `fit`."""
+    named = model.named_values()
+    kept = {name: named[name].value.detach().clone() for name in model.changed} if wanted else {}
+    yield
+    for name, value in kept.items():
+        model.named_values()[name].assign(value)
+
+
+def initialise_from_sample(corpus: Corpus, labels: Int[Tensor, " frames"] | None = None, keep: bool = False) -> None:
+    """As `initialise`, from the corpus's sample. `labels` cover all the frames.
+
+    With `keep`, changed parameters stay, and streams that are known already label the frames for the rest.
+    """
     model, sample = corpus.model, corpus.sample
     if labels is not None:
         _check(labels, corpus.frames, model.state.size)
         labels = labels.to(sample.index.device)[sample.index]
-    initialise(model, sample, labels)
+    elif keep and (known := set(model.known_streams) & set(sample.values)):
+        if known == set(sample.values):
+            return
+        labels = model.infer(sample.only(known)).probs["state"].argmax(1)
+    with keeping_changes(model, keep):
+        initialise(model, sample, labels)
 
 
 def _check(labels: Tensor, frames: int, states: int) -> None:
@@ -41,11 +73,23 @@ def _check(labels: Tensor, frames: int, states: int) -> None:
         raise InputError(f"a start needs a state from 0 to {states - 1} for each of {frames} frames")
 
 
-def _cluster(model: Coupled, data: Frames) -> Int[Tensor, " frames"]:
+def _labels(model: Coupled, data: Frames) -> Int[Tensor, " frames"]:
+    """Each chain of a factorial state is clustered by its own streams, if it has any."""
+    if not (outputs := model.state.outputs):
+        return _cluster(model, data, data.values, model.state.size)
+    labels = torch.zeros_like(data.index)
+    for output in outputs:
+        own, size = [name for name in data.values if model.streams[name].follows == output], model.state.size_of(output)
+        labels = labels * size + _cluster(model, data, own or data.values, size)
+    return labels
+
+
+def _cluster(model: Coupled, data: Frames, streams: Collection[str], clusters: int) -> Int[Tensor, " frames"]:
     """It draws from torch's generator, so `fit` seeds it."""
-    points = model.started.new_zeros(len(data), len(data.values), _DIMENSIONS)
-    for column, (name, present) in enumerate(data.present.items()):
+    points = model.started.new_zeros(len(data), len(streams), _DIMENSIONS)
+    for column, name in enumerate(streams):
+        present = data.present[name]
         scores, loadings = principal_components(model.streams[name].features(data.values[name][present]), _DIMENSIONS)
         spread = loadings.norm(dim=0)
         points[present, column] = scores * spread / spread.norm().clamp_min(1e-30)  # each stream gets an equal say
-    return k_means(points.flatten(1), model.state.size)
+    return k_means(points.flatten(1), clusters)

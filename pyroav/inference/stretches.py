@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from pyroav.inference.adaptation import adapt, per_frame
 from pyroav.paging import piecewise
 from pyroav.parts import Coupled, Frames, Posterior
 
@@ -19,14 +20,19 @@ def infer_in_pieces(
     observed: Mapping[str, Tensor | None],
     read: Callable[[Posterior], Tensor],
     report: Callable[[float], None] = lambda done: None,
+    passes: int = 0,
 ) -> Tensor:
-    """`read(model.infer(observed))`, for a `read` that gives a row for each frame. It reports progress from 0 to 1."""
+    """`read(model.infer(observed))`, for a `read` that gives a row for each frame. It reports progress from 0 to 1.
+
+    Any `PerFrame` parameters are first adapted to each piece, for so many `passes`.
+    """
     given = {name: series for name, series in observed.items() if series is not None}
     frames = len(next(iter(given.values())))
 
     def rows(index: Tensor, *series: Tensor) -> Tensor:
         report(int(index[0]) / frames)
-        return read(model.infer(_frames(model, dict(zip(given, series, strict=True)))))
+        data = _frames(model, dict(zip(given, series, strict=True)))
+        return read(adapt(model, data, passes, environment=False) if per_frame(model, data) else model.infer(data))
 
     return piecewise(rows, torch.arange(frames), *given.values(), size=PIECE_FRAMES, context=_CONTEXT_FRAMES)
 

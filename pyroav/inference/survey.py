@@ -14,6 +14,7 @@ from pyroav.inference import em
 from pyroav.inference.corpus import Corpus
 from pyroav.paging import allocate_like
 from pyroav.parts import Coupled, Frames, Posterior, Variable
+from pyroav.parts.posterior import flat_state
 
 Evidence = dict[str, Float[Tensor, "frames values"]]  # the total about each discrete variable
 
@@ -30,9 +31,12 @@ class Census(NamedTuple):
 def _posterior(model: Coupled, data: Frames, evidence: Evidence, priors: Mapping[str, Variable]) -> Posterior:
     """The state is updated last, so if its evidence is left out, it follows from the others'."""
     given = [name for name in model.variables(data.values) if name in evidence]
-    posterior = Posterior(
-        model, data, {name: priors[name].posterior(evidence[name], data.lengths) for name in given}, {}
-    )
+    beliefs = {
+        name: priors[name].posterior(evidence[name], data.lengths, **model.inputs_of(name, data)) for name in given
+    }
+    posterior = Posterior(model, data, beliefs, {})
+    if "state" not in evidence:
+        posterior.beliefs["state"] = flat_state(model, data)
     for stream in data.values:
         posterior.summarise(stream)
     if "state" not in evidence:
@@ -89,14 +93,16 @@ class Survey:
         model = corpus.model
         return cls(corpus, lambda rows, chunk: _posterior(model, chunk, evidence_on(rows), model.variables()))
 
-    def refined(self, sweeps: int = 1) -> "Survey":
+    def refined(self, sweeps: int = 1, narrow: bool = False) -> "Survey":
         """These beliefs, updated for the model's present parameters. The bound cannot fall."""
 
         def refine(rows: slice, chunk: Frames) -> Posterior:
-            if self.posterior is None and len(self.evidence) == 1:  # the state alone owes nothing to its past
+            if (
+                self.posterior is None and len(self.evidence) == 1 and not narrow
+            ):  # the state alone owes nothing to its past
                 return self.corpus.model.infer(chunk)
             before = self.posterior or _posterior(self.corpus.model, chunk, self.on(rows), self._priors)
-            return before.refined(sweeps)
+            return before.refined(sweeps, narrow)
 
         return Survey(self.corpus, refine)
 

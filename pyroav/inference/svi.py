@@ -15,7 +15,7 @@ from pyroav.inference.corpus import Corpus
 from pyroav.inference.guides import GUIDES
 from pyroav.inference.survey import Survey
 from pyroav.parts import Coupled, Frames
-from pyroav.parts.part import register_with_pyro
+from pyroav.parts.part import Value, register_with_pyro
 
 _TAIL = 1e-3  # of each discrete posterior, left out of the enumeration
 _WARM_UP_PASSES = 5
@@ -33,7 +33,8 @@ class Gradients:
         learning_rate: Adam's, reached over five passes. It then falls to zero along a cosine as the passes run out.
         optimiser: any Pyro optimiser, in place of that.
         guide: "closed", "free" or "amortised": where the evidence about the state comes from.
-        variational: learn a posterior, not a point, for each parameter with a prior from `set_prior`.
+        variational: learn a posterior, not a point, for each parameter with a prior from `set_prior`. By default
+            it does if the model has a `PyroSample`.
     """
 
     batch_size: int = 128
@@ -41,7 +42,7 @@ class Gradients:
     learning_rate: float = 0.1
     optimiser: PyroOptim | None = None
     guide: str = "closed"
-    variational: bool = False
+    variational: bool | None = None
 
     def __post_init__(self) -> None:
         if self.guide not in GUIDES:
@@ -50,17 +51,18 @@ class Gradients:
             raise InputError("batch_size, block and learning_rate must be positive")
 
 
+def step_scale(parameter: Value) -> float:
+    """Makes steps relative to a parameter's size, as they already are for one that is kept as a logarithm."""
+    size = max(float(parameter.stored.detach().square().mean().sqrt()), _SMALLEST_SIZE)
+    return _RELATIVE_STEP * size if parameter.unbounded else 1.0
+
+
 def _default_optimiser(model: Coupled, learning_rate: float, passes: int) -> PyroOptim:
-    """Adam with steps relative to each parameter's size, as they already are for one that is kept as a logarithm."""
-    sizes: dict[torch.Tensor, float] = {
-        parameter.stored: max(float(parameter.stored.detach().square().mean().sqrt()), _SMALLEST_SIZE)
-        for parameter in model.named_values().values()
-        if parameter.unbounded
-    }
+    scales: dict[torch.Tensor, float] = {one.stored: step_scale(one) for one in model.named_values().values()}
 
     def settings(name: str) -> dict[str, Any]:
         stored = dict(pyro.get_param_store().named_parameters())[name]
-        return {"lr": learning_rate * (_RELATIVE_STEP * sizes[stored] if stored in sizes else 1), "betas": (0.9, 0.99)}
+        return {"lr": learning_rate * scales.get(stored, 1), "betas": (0.9, 0.99)}
 
     def schedule(done: int) -> float:
         # Adam's first steps are full-sized whatever the gradient, which would wreck a good start.
@@ -79,7 +81,9 @@ class Stepper:
         self.corpus, self.options, model = corpus, options, corpus.model
         make_guide = GUIDES[options.guide]
         self.state_guide = make_guide(corpus) if make_guide else None
-        self.parameter_guide = ParameterGuide(model) if options.variational else None
+        has_latents = any(one.is_latent and one.stored.requires_grad for one in model.named_values().values())
+        variational = has_latents if options.variational is None else options.variational
+        self.parameter_guide = ParameterGuide(model) if variational else None
         self.optimiser = options.optimiser or _default_optimiser(model, options.learning_rate, passes)
 
     def run(self, believed: Survey | None = None) -> float:
@@ -92,8 +96,14 @@ class Stepper:
         learning = [name for name in streams if any(p.requires_grad for p in model.streams[name].parameters())]
         needed = learning if believed and not self.state_guide else None
 
+        # A minibatch holds too little of a clip or talker to infer what all their frames share.
+        spans = not believed and any(part.spans_clips for part in model.variables(streams).values())
+        whole = Survey.fresh(self.corpus) if spans else None
+
         def guide(batch: Frames) -> None:
-            posterior = believed.about(batch) if believed else model.infer(batch)
+            posterior = (
+                believed.about(batch) if believed else whole.about(batch).refined(0) if whole else model.infer(batch)
+            )
             model.guide(batch, self.state_guide(posterior) if self.state_guide else posterior, _TAIL)
 
         program, guiding = (

@@ -1,9 +1,11 @@
 """Sound and mouth crops on one timeline."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -34,6 +36,7 @@ class Recording:
         is_excerpt: whether this is a stretch of its source and not all of it.
         sound_source: the file that the sound came from, if that is not `source`.
         track: the sound track that was asked for, counted from 1; None for the one that a player chooses.
+        inputs: covariates for a model's parts, by name: a label such as the talker, or an array with a row per frame.
     """
 
     sound: Sound | None
@@ -45,6 +48,7 @@ class Recording:
     is_excerpt: bool = False
     sound_source: Path | None = None
     track: int | None = None
+    inputs: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.sound is None and self.mouths is None:
@@ -124,6 +128,19 @@ class Recording:
         index, visible = map(torch.from_numpy, self.mouths.nearest(self.times))
         return piecewise(lambda at, seen: images[at] * seen[:, None, None], index, visible)
 
+    def small_lips(self, size: tuple[int, int]) -> Float32[Tensor, "frames rows*columns"] | None:
+        """The lip box averaged down to this size, as a row for each frame; NaN where the lips are not visible."""
+        if self.lips is None:
+            return None
+        box, crop = self.front_end.mouth_size, self.front_end.crop_size
+        rows, columns = (slice((whole - part) // 2, (whole + part) // 2) for whole, part in zip(crop, box, strict=True))
+
+        def pooled(images: Tensor, seen: Tensor) -> Tensor:
+            small = torch.nn.functional.adaptive_avg_pool2d(images[:, rows, columns], size)
+            return small.flatten(1).where(seen[:, None], torch.nan)
+
+        return piecewise(pooled, self.lips, self.lips_visible)
+
     @cached_property
     def lips_visible(self) -> Bool[Tensor, " frames"]:
         """Whether each frame has a picture near it that shows a face."""
@@ -143,6 +160,10 @@ class Recording:
     def with_mouths(self, mouths: Mouths | None) -> "Recording":
         """The same sound with other mouth crops, or none."""
         return replace(self, mouths=mouths)
+
+    def with_inputs(self, **inputs: Any) -> "Recording":
+        """The same recording with these covariates too: `with_inputs(talker="anna")`."""
+        return replace(self, inputs={**self.inputs, **inputs})
 
     def excerpt(self, start: float | None = None, end: float | None = None) -> "Recording":
         """The stretch between two times. An end beyond the recording's means its end."""

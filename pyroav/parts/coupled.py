@@ -1,25 +1,29 @@
 """A model: one discrete state and the streams that depend on it, as a Pyro program with its guide."""
 
-import copy
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any, Self
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any
 
 import pyro
 import torch
 from pyro import poutine
-from pyro.distributions import TorchDistribution
-from pyro.poutine.messenger import Messenger
 from torch import Tensor
 
 from pyroav.errors import InputError
-from pyroav.paging import piecewise
+from pyroav.parts import clips as reading
+from pyroav.parts import collapsed, programs, simulation, tracing
+from pyroav.parts.analysis import analyse, shapes_of
 from pyroav.parts.frames import Frames
+from pyroav.parts.inputs import Clip, Input, as_array
 from pyroav.parts.moving import moved
-from pyroav.parts.part import Part, Prior, register_with_pyro
-from pyroav.parts.posterior import Posterior, infer
+from pyroav.parts.parameters import Parameters
+from pyroav.parts.part import register_with_pyro
+from pyroav.parts.posterior import Posterior, infer, unobserved
 from pyroav.parts.stream import Stream
 from pyroav.parts.variables import Independent, Variable
+from pyroav.parts.wiring import group_sizes
+
+_PROBED_FRAMES = 7
 
 
 @contextmanager
@@ -41,18 +45,7 @@ def default_dtype(dtype: torch.dtype) -> Iterator[None]:
         torch.set_default_dtype(before)
 
 
-class _Prefix(Messenger):
-    """Name a stream's sites after it. Pyro's own `scope` joins with "/", which NetCDF files cannot hold."""
-
-    def __init__(self, stream: str) -> None:
-        super().__init__()
-        self.stream = stream
-
-    def _pyro_sample(self, msg: Any) -> None:
-        msg["name"] = f"{self.stream}.{msg['name']}"
-
-
-class Coupled(Part):
+class Coupled(Parameters):
     """Streams that are independent given a shared discrete state.
 
         Coupled(Independent(32), audio=Speech(), video=Lips(factors=16))
@@ -67,7 +60,9 @@ class Coupled(Part):
 
     def __init__(self, state: Variable, **streams: Stream) -> None:
         super().__init__()
-        if not isinstance(state, Variable) or not streams or not all(isinstance(s, Stream) for s in streams.values()):
+        if not (isinstance(state, Variable) and state.is_discrete and streams) or not all(
+            isinstance(s, Stream) for s in streams.values()
+        ):
             raise InputError("Coupled takes a state, such as Independent(32), then named streams: audio=Speech()")
         if bare := [part for part in (state, *streams.values()) if "claimed" not in vars(part)]:
             raise InputError(f"{type(bare[0]).__name__}.__init__ must call super().__init__()")
@@ -83,92 +78,128 @@ class Coupled(Part):
             if part.claimed:
                 raise InputError(f"{name} already belongs to a model; make a new one, or deepcopy the whole model")
             part.claimed = True
+        state.declare(state.size)
         for name, stream in streams.items():
-            stream.declare(state.size)
-            for key, value in vars(stream).items():
-                if (
-                    isinstance(value, Tensor) and value.requires_grad
-                ):  # such as pyro.param's, which no engine would find
-                    raise InputError(f"{name}.{key} would never be learned; declare it as PyroParam(value, constraint)")
-        self.variables()
+            self._declare(name, stream)
+        for name, part in self.parts().items():
+            if not isinstance(part.inputs, Mapping) or not all(isinstance(one, Input) for one in part.inputs.values()):
+                raise InputError(f'the inputs of {name} are a dict of names, such as {{"past": Past(2)}}')
+        self._declared = self._signatures()
 
-    @property
-    def streams(self) -> dict[str, Stream]:
-        """The streams, by name."""
-        return {name: child for name, child in self.named_children() if isinstance(child, Stream)}
-
-    def variables(self, streams: Iterable[str] | None = None) -> dict[str, Variable]:
-        """The state, then the other discrete variables that these streams (by default all) depend on."""
-        owned = [(name, part) for stream in self.streams.values() for name, part in stream.named_children()]
-        every = [("state", self.state), *((name, part) for name, part in owned if isinstance(part, Variable))]
-        known = dict(every)
-        used = [
-            name for stream in (self.streams if streams is None else streams) for name in self.streams[stream].variables
-        ]
-        if len(known) < len(every) or not set(used) <= set(known):
+    def _declare(self, name: str, stream: Stream) -> None:
+        outputs = self.state.outputs
+        if stream.follows is not None and stream.follows not in outputs:
             raise InputError(
-                "each discrete variable needs one owner and its own name; other streams list it in `shares`"
+                f"{name} is on {stream.follows!r}, but the state's chains are: {', '.join(outputs) or 'none'}"
             )
-        return {name: known[name] for name in ("state", *used)}
+        with poutine.trace() as tracer:
+            stream.declare(self.state.size_of(stream.follows))
+        for site in programs.sample_sites(tracer.trace):
+            raise InputError(f"{name} draws {site!r} once, in declare; for a global variable assign PyroSample(prior)")
+        for key, value in vars(stream).items():
+            if isinstance(value, Tensor) and value.requires_grad:  # such as pyro.param's, which no engine would find
+                raise InputError(f"{name}.{key} would never be learned; declare it as PyroParam(value, constraint)")
+        for child in stream.children():
+            if isinstance(child, Variable):
+                if child.switching and stream.follows:
+                    raise InputError(f"{name}'s dynamics can switch with the whole state, but not with one chain of it")
+                child.declare(self.state.size)
 
     def frames(self, clips: Any) -> Frames:
-        """Observations from a clip or a list of clips, on this model's device and in its precision.
+        """Observations from a clip, or a list, `Dataset` or `DataLoader` of them, on this model's device.
 
-        A clip is a `Recording`, or a dict from stream names to arrays with one row per frame. It may lack a stream,
-        and rows that hold NaN are missing.
+        A clip is a `Recording`, or a dict from the names of streams and inputs to arrays with one row per frame. It may
+        lack a stream, and rows that hold NaN are missing.
         """
         if isinstance(clips, Frames):
-            return clips if clips.index.device == self.started.device else moved(clips, self.started.device)
-        return Frames.join(map(self._observe, clips if isinstance(clips, Sequence | Iterator) else [clips]))
+            data = clips if clips.index.device == self.started.device else moved(clips, self.started.device)
+        else:
+            data = Frames.join(reading.arrays_of(self, clip, n) for n, clip in enumerate(reading.each_clip(clips)))
+        for name, observed in data.values.items():
+            stream = self.streams[name]
+            if not stream.is_built_in and stream.analysis.shapes != shapes_of(
+                stream, observed, self.inputs_of(name, data)
+            ):
+                self._analyse(name, data)
+        return data
 
-    def observe(self, recording: Any) -> dict[str, Tensor | None]:
-        """What each stream makes of a `Recording`."""
-        return {name: stream.observe(recording) for name, stream in self.streams.items()}
+    def few_frames(self, name: str, data: Frames) -> tuple[Tensor, dict[str, Any]]:
+        """A few of a stream's observations, and what is known of them before any is seen."""
+        rows = data.present[name].nonzero()[:, 0]
+        rows = rows[:: max(1, len(rows) // _PROBED_FRAMES)][:_PROBED_FRAMES]
+        few = data.only([name]).mapped(lambda series: series[rows], (len(rows),))
+        with torch.no_grad():
+            return few.values[name], unobserved(self, few).known(name)
 
-    def _observe(self, clip: Any) -> dict[str, Tensor]:
-        if not isinstance(clip, Mapping):
-            if not hasattr(clip, "front_end"):
-                raise InputError(f"a clip is a Recording or a dict of arrays by stream name, not {type(clip).__name__}")
-            clip = self.observe(copy.copy(clip))  # what the copy caches goes with it, so that clips do not add up
-        if unknown := set(clip) - set(self.streams):
-            raise InputError(f"the model has no stream {min(unknown)!r}; it has {', '.join(self.streams)}")
-        tensors = {name: torch.as_tensor(array) for name, array in clip.items() if array is not None}
-        return {name: self.streams[name].accept(self._converted(value)) for name, value in tensors.items()}
+    def _analyse(self, name: str, data: Frames) -> None:
+        if data.present[name].any():
+            with seeded(0), suppress(Exception):  # a broken program is for `fit` and `check` to explain
+                analyse(self.streams[name], *self.few_frames(name, data))
 
-    def _converted(self, value: Tensor) -> Tensor:
-        device, real = self.started.device, self.started.dtype
-        dtype = real.to_complex() if value.is_complex() else real
-        if (value.device, value.dtype) == (device, dtype) or not value.dim():
-            return value
-        return piecewise(lambda piece: piece.to(device, dtype), value)
+    def observe(self, recording: Any, streams: Iterable[str] | None = None) -> dict[str, Tensor | None]:
+        """What these streams (by default all) make of a `Recording`, and the arrays that their inputs need."""
+        return reading.observe(self, recording, streams)
 
     def model(
-        self, data: Frames | int = 100, posterior: Posterior | None = None, tail: float = 0.0
+        self,
+        data: Frames | int = 100,
+        posterior: Posterior | None = None,
+        tail: float = 0.0,
+        *,
+        inputs: Mapping[str, Any] | None = None,
     ) -> dict[str, Tensor]:
-        """The generative program: it scores `data` or, given a number of frames, simulates them.
+        """The generative program: it scores `data` or, given a number of frames and any `Given` inputs, simulates.
 
-        It returns the discrete variables and the observations by name. The other arguments are the guide's.
+        It returns the variables and the observations by name. The other arguments are the guide's.
         """
         register_with_pyro(self)
+        if not isinstance(data, Frames):
+            return self._simulated(data, inputs or {})
         for name, parameter in self.named_values().items():  # a drawn parameter has a site of its own instead
-            if isinstance(data, Frames) and (prior := parameter.prior) and not parameter.substituted:
+            if (prior := parameter.prior) and not parameter.substituted:
                 pyro.factor(f"{name}.prior", prior.distribution.log_prob(parameter.value))
-        given = data if isinstance(data, Frames) else None
-        lengths = data.lengths if isinstance(data, Frames) else (data,)
-        streams = list(given.values if given else self.streams)
-        plate = pyro.plate("frames", sum(lengths), dim=-1, device=str(self.started.device))
-        with poutine.scale(scale=given.scale if given else 1.0):
-            for name, variable in self.variables(streams).items():
-                variable.preamble(name, lengths)
-            drawn = {}
-            for name, variable in self.variables(streams).items():
-                with poutine.mask(mask=self.informed(name, given)):
-                    drawn[name] = variable.model(name, lengths, plate)
-            for name in streams:
-                stream = self.streams[name]
-                with plate, self._weighted_scope(name, given):
-                    variables = {variable: drawn[variable] for variable in stream.variables}
-                    drawn[name] = stream.model(given.values[name] if given else None, drawn["state"], **variables)
+        plate, variables = self._plate(len(data)), self.variables(data.values)
+        with poutine.scale(scale=data.scale):
+            if collapsed.is_wanted():
+                return collapsed.program(self, self.frames(data), plate)
+            for name, variable in variables.items():
+                variable.preamble(name, data.lengths, **self.inputs_of(name, data))
+            drawn: dict[str, Tensor] = {}
+            for name, variable in variables.items():
+                given = self.inputs_of(name, data) | ({"state": drawn["state"]} if variable.switching else {})
+                with poutine.mask(mask=self.informed(name, data)):
+                    drawn[name] = variable.model(name, data.lengths, plate, **given)
+            for name, observed in data.values.items():
+                with plate, self._weighted_scope(name, data):
+                    values = self.values_in(name, drawn) | self.inputs_of(name, data)
+                    drawn[name] = programs.run_model(self.streams[name], observed, values)
+        return drawn
+
+    def _plate(self, frames: int) -> pyro.plate:
+        return pyro.plate("frames", frames, dim=-1, device=str(self.started.device))
+
+    def _simulated(self, frames: int, inputs: Mapping[str, Any]) -> dict[str, Tensor]:
+        if unknown := set(inputs) - (reading.sources(self) - set(self.streams)):
+            raise InputError(f"the model takes no input {min(unknown)!r}")
+        arrays = {
+            name: reading.on_frames(as_array(rows), frames).to(self.started.device) for name, rows in inputs.items()
+        }
+        if wrong := [name for name, rows in arrays.items() if len(rows) != frames]:
+            raise InputError(f"the input {wrong[0]!r} has {len(arrays[wrong[0]])} frames, not {frames}")
+        clip, plate, drawn = Clip(arrays, frames, 0, self.started), self._plate(frames), dict[str, Tensor]()
+        given = {name: simulation.inputs_so_far(name, part, clip) for name, part in self.variables().items()}
+        for name, variable in self.variables().items():
+            if "group" in given[name]:
+                given[name]["group_frames"] = group_sizes(given[name]["group"], given[name]["group"])
+            variable.preamble(name, (frames,), **given[name])
+        for name, variable in self.variables().items():
+            state = {"state": drawn["state"]} if variable.switching else {}
+            drawn[name] = variable.model(name, (frames,), plate, **given[name], **state)
+        for name, stream in self.streams.items():
+            values = self.values_in(name, drawn) | simulation.inputs_so_far(name, stream, clip)
+            program = simulation.program(name, stream, values, self.started)
+            with plate, self._weighted_scope(name, None):
+                drawn[name] = arrays[name] = program()
         return drawn
 
     def guide(self, data: Frames, posterior: Posterior | None = None, tail: float = 1e-12) -> None:
@@ -181,20 +212,20 @@ class Coupled(Part):
         register_with_pyro(self)
         # The E-step needs no gradient: at its optimum the bound is flat in the beliefs.
         posterior = posterior or self.infer(data)
-        plate = pyro.plate("frames", len(data), dim=-1, device=str(self.started.device))
+        plate = self._plate(len(data))
         with poutine.scale(scale=data.scale):
             for name, variable in self.variables(data.values).items():
-                variable.preamble(name, data.lengths, posterior.beliefs[name])
+                variable.preamble(name, data.lengths, posterior.beliefs[name], **self.inputs_of(name, data))
             drawn = {}
             for name, variable in self.variables(data.values).items():
                 belief, informed = posterior.beliefs[name], self.informed(name, data)
                 with poutine.mask(mask=informed):
                     belief = belief if informed is True else belief.drawn_unless(informed)
-                    drawn[name] = variable.guide(name, belief, data.lengths, plate, tail)
-            for name in data.values:
+                    drawn[name] = variable.guide(name, belief, data.lengths, plate, tail, **self.inputs_of(name, data))
+            for name, observed in data.values.items():
                 with plate, self._weighted_scope(name, data):
-                    variables = {variable: drawn[variable] for variable in self.streams[name].guide_variables}
-                    self.streams[name].guide(posterior.summaries[name], drawn["state"], **variables)
+                    values = self.values_in(name, drawn) | self.inputs_of(name, data)
+                    tracing.run_guide(self.streams[name], observed, posterior.summaries[name], values)
 
     def informed(self, name: str, data: Frames | None) -> Any:
         """False on frames where an independent variable's streams are all missing; otherwise True.
@@ -203,7 +234,7 @@ class Coupled(Part):
         """
         if data is None or name == "state" or not isinstance(self.variables()[name], Independent):
             return True
-        users = [present for stream, present in data.present.items() if name in self.streams[stream].variables]
+        users = [present for stream, present in data.present.items() if name in self.names_in(stream).values()]
         informed = torch.stack(users).any(0)
         return True if informed.all() else informed
 
@@ -211,72 +242,24 @@ class Coupled(Part):
     def _weighted_scope(self, name: str, data: Frames | None) -> Iterator[None]:
         weight = self.streams[name].weight
         counted: Any = weight > 0 and (True if data is None or data.present[name].all() else data.present[name])
-        with _Prefix(name), poutine.mask(mask=counted), poutine.scale(scale=weight or 1.0):
+        with programs.Prefix(name), poutine.mask(mask=counted), poutine.scale(scale=weight or 1.0):
             yield
 
     @torch.no_grad()
     def infer(self, data: Any, sweeps: int = 1) -> Posterior:
-        """The E-step, from a fresh start: beliefs about every discrete variable, and the bound."""
+        """The E-step, from a fresh start: beliefs about every variable, and the bound."""
         return infer(self, self.frames(data), sweeps=sweeps)
 
     @torch.no_grad()
-    def simulate(self, frames: int = 100, seed: int = 0) -> dict[str, Tensor]:
-        """Draw one clip, as arrays that `fit` accepts. `model(frames)` returns the discrete variables too."""
-        with seeded(seed), poutine.block():
-            drawn = self.model(frames)
-        return {name: drawn[name] for name in self.streams}
+    def simulate(
+        self, frames: int = 100, seed: int | None = None, inputs: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """Draw one clip, as arrays that `fit` accepts. `model(frames)` returns the variables too.
 
-    def log_prior(self) -> Tensor:
-        """The log density of the parameters under their priors; zero if none has one."""
-        terms = (p.prior.distribution.log_prob(p.value).sum() for p in self.named_values().values() if p.prior)
-        return sum(terms, self.started.new_zeros((), dtype=torch.float64))
-
-    def set_prior(self, name: str, prior: TorchDistribution) -> None:
-        """Put a Pyro prior on a declared parameter. A prior for one element applies to each."""
-        parameter = self.named_values().get(name)
-        if parameter is None or not parameter.declared:
-            declared = ", ".join(name for name, value in self.named_values().items() if value.declared)
-            raise InputError(f"there is no declared parameter {name!r}; there are {declared}")
-        shape = parameter.value.shape
-        whole = prior.expand(shape[: len(shape) - prior.event_dim]).to_event()
-        parameter.owner.priors[parameter.attribute] = Prior(moved(whole, self.started.device), conjugate=False)
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Priors follow `to`, `cuda` and `cpu`."""
-        super()._apply(fn, recurse)
-        for priors in (part.priors for part in self.modules() if isinstance(part, Part)):
-            for name, prior in priors.items():
-                priors[name] = prior._replace(distribution=moved(prior.distribution, self.started.device))
-        return self
-
-    def names(self, groups: Iterable[str] | str) -> list[str]:
-        """The parameters in these groups. A group is a dotted name or its start: "video", "audio.gain"."""
-        every, found = list(self.named_values()), []
-        for group in [groups] if isinstance(groups, str) else groups:
-            if not (members := [name for name in every if f"{name}.".startswith(f"{group}.")]):
-                raise InputError(f"no parameter is called {group!r}; the model has {', '.join(every)}")
-            found += members
-        return found
-
-    @property
-    def environment(self) -> list[str]:
-        """The parameters that describe a recording rather than its talker."""
-        return self.names(f"{name}.{group}" for name, stream in self.streams.items() for group in stream.environment)
-
-    @property
-    def trainable(self) -> list[str]:
-        """The names of the parameters that are not frozen."""
-        return [name for name, parameter in self.named_values().items() if parameter.stored.requires_grad]
-
-    @contextmanager
-    def frozen(self, groups: Iterable[str] | str) -> Iterator[None]:
-        """Hold these parameters still under every engine."""
-        named = self.named_values()
-        was_trainable, held = self.trainable, set(self.names(groups))
-        try:
-            for name in held:
-                named[name].freeze(True)
-            yield
-        finally:
-            for name in held.intersection(was_trainable):
-                named[name].freeze(False)
+        Args:
+            seed: fixes the clip. Without one it comes from torch's generator, so each call gives another.
+            inputs: an array for each `Given` input. They are returned with the clip.
+        """
+        with nullcontext() if seed is None else seeded(seed), poutine.block():
+            drawn = self.model(frames, inputs=inputs)
+        return {name: drawn[name] for name in self.streams} | dict(inputs or {})

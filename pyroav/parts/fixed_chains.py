@@ -1,33 +1,26 @@
 """Discrete variables whose dynamics are given and not learned."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from pyroav.distributions import MarkovChain
 from pyroav.distributions.numerics import IMPOSSIBLE
-from pyroav.parts.part import Statistics
-from pyroav.parts.variables import Belief, Markov, Variable
+from pyroav.parts.markov import Chain
+from pyroav.parts.variables import Belief
 
 
-class FixedChain(Markov):
+class FixedChain(Chain):
     """A Markov chain that starts anywhere with equal probability, and moves in proportion to `rates`."""
 
     def __init__(self, rates: Float[Tensor, "values values"]) -> None:
-        Variable.__init__(self, len(rates))
+        super().__init__(len(rates))
         self.register_buffer("logits", rates.log().clamp_min(IMPOSSIBLE), persistent=False)
 
-    def paths(self, lengths: Sequence[int], evidence: Float[Tensor, "frames values"] | None = None) -> MarkovChain:
-        start = torch.zeros_like(self.logits[0]).log_softmax(-1)
-        return MarkovChain(start, self.logits.log_softmax(-1), lengths, evidence)
-
-    def update(self, statistics: Statistics) -> None:
-        pass
-
-    def initialise(self, probs: Float[Tensor, "frames values"], lengths: Sequence[int]) -> None:
-        pass
+    def log_transitions(self, *args: Any, **inputs: Any) -> Float[Tensor, "values values"]:
+        return self.logits.log_softmax(-1)
 
 
 class Constant(FixedChain):
@@ -36,7 +29,7 @@ class Constant(FixedChain):
     def __init__(self, size: int) -> None:
         super().__init__(torch.eye(size))
 
-    def posterior(self, evidence: Float[Tensor, "frames values"], lengths: Sequence[int]) -> Belief:
+    def posterior(self, evidence: Float[Tensor, "frames values"], lengths: Sequence[int], **inputs: Tensor) -> Belief:
         sizes = torch.tensor(lengths, device=evidence.device)
         level = evidence.detach().amax(-1)  # taken out first, so that long sums keep their precision
         totals = torch.stack([clip.sum(0) for clip in (evidence - level[:, None]).split(list(lengths))])

@@ -1,7 +1,7 @@
 """Observations on a common timeline, as models and engines see them."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 
 import torch
@@ -23,22 +23,27 @@ class Frames:
     lengths: tuple[int, ...]
     index: Int[Tensor, " frames"]  # each frame's place in the whole data set
     scale: float = 1.0  # how many of the data set's frames each of a minibatch's stands for
+    inputs: dict[str, Shaped[Tensor, "frames ..."]] = field(default_factory=dict)  # by "part.input"
+    source: "Frames | None" = field(default=None, repr=False)  # the data set that a minibatch was drawn from
 
     @classmethod
     def join(cls, clips: Iterable[Clip]) -> "Frames":
         """Join clips that map stream names to tensors. A frame that holds NaN is missing from that stream.
 
-        Long results are paged, and clips that come from an iterator are never all in memory.
+        A name with a dot is an input. Long results are paged, and an iterator's clips are never all in memory.
         """
         kept, lengths = _collect(clips)
-        values, present = {}, {}
+        values, present, inputs = {}, {}, {}
         for name in dict.fromkeys(name for clip in kept for name in clip):
             joined, seen = _join_stream(name, kept)
-            if seen.any():
+            if "." in name:
+                inputs[name] = joined
+            elif seen.any():
                 values[name], present[name] = joined, seen
         if not values:
             raise InputError("there is nothing to observe: every frame of every stream is missing")
-        return cls(values, present, lengths, torch.arange(sum(lengths), device=next(iter(values.values())).device))
+        index = torch.arange(sum(lengths), device=next(iter(values.values())).device)
+        return cls(values, present, lengths, index, inputs=inputs)
 
     def __len__(self) -> int:
         return len(self.index)
@@ -57,18 +62,20 @@ class Frames:
         clips = pairwise(accumulate(self.lengths, initial=0))
         return [range(at, min(at + size, end)) for start, end in clips for at in range(start, end, size)]
 
+    def mapped(self, change: Callable[[Tensor], Tensor], lengths: tuple[int, ...], scale: float = 1.0) -> "Frames":
+        """With the same change made to every series."""
+        series = self.values, self.present, self.inputs
+        values, present, inputs = ({name: change(rows) for name, rows in of.items()} for of in series)
+        return Frames(values, present, lengths, change(self.index), scale, inputs)
+
     def stretch(self, rows: slice, lengths: tuple[int, ...]) -> "Frames":
         """A view of consecutive frames, as clips of these lengths."""
-        values, present = ({name: tensor[rows] for name, tensor in of.items()} for of in (self.values, self.present))
-        return Frames(values, present, lengths, self.index[rows], self.scale)
+        return self.mapped(lambda series: series[rows], lengths, self.scale)
 
     def select(self, blocks: Sequence[range]) -> "Frames":
         """These runs of frames, each as a clip of its own."""
         rows = torch.tensor([row for block in blocks for row in block], dtype=torch.long, device=self.index.device)
-        values, present = (
-            {name: _take(whole, rows) for name, whole in of.items()} for of in (self.values, self.present)
-        )
-        return Frames(values, present, tuple(map(len, blocks)), self.index[rows])
+        return self.mapped(lambda series: _take(series, rows), tuple(map(len, blocks)))
 
     def batches(self, size: int, block: int = 1) -> Iterator["Frames"]:
         """One shuffled pass in minibatches of about `size` frames, made of runs of `block`, scaled up to the whole."""
@@ -76,7 +83,7 @@ class Frames:
         count = min(len(blocks), max(1, round(len(self) / size)))
         for chosen in torch.randperm(len(blocks)).tensor_split(count):
             batch = self.select([blocks[number] for number in chosen.tolist()])
-            yield replace(batch, scale=len(self) / len(batch))
+            yield replace(batch, scale=len(self) / len(batch), source=self)
 
 
 def _take(series: Tensor, rows: Int[Tensor, " chosen"]) -> Tensor:

@@ -1,12 +1,12 @@
 """Taking along to another device what `nn.Module.to` does not know of: priors and frames."""
 
 import copy
-import weakref
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, Transform
+from torch.distributions.transforms import _InverseTransform
 
 from pyroav.parts.frames import Frames
 
@@ -21,6 +21,8 @@ def moved(value: Any, device: torch.device) -> Any:
         return {key: moved(item, device) for key, item in value.items()}
     if isinstance(value, Distribution | Transform | Frames):
         twin = copy.copy(value)
-        vars(twin).update(moved(vars(value), device))
+        if isinstance(value, Transform) and not isinstance(value, _InverseTransform):
+            vars(twin)["_inv"] = None  # its cached inverse, which points back to it
+        vars(twin).update(moved(vars(twin), device))
         return twin
-    return None if isinstance(value, weakref.ref) else value  # a transform's cached inverse, which it makes again
+    return value

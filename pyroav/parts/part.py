@@ -2,18 +2,22 @@
 
 import inspect
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, NamedTuple
 
 import pyro
 import torch
 from pyro.distributions import Distribution, constraints
-from pyro.nn import PyroParam
+from pyro.nn import PyroParam, PyroSample
 from torch import Tensor, nn
 from torch.distributions import transform_to
 
 from pyroav.distributions.numerics import IMPOSSIBLE
+from pyroav.errors import InputError
+from pyroav.parts.inputs import Input
+from pyroav.parts.moving import moved
 
 Parameter = Any  # declared with a PyroParam, then read and assigned as a tensor
 Statistics = dict[str, Tensor]
@@ -32,8 +36,14 @@ class Part(nn.Module):
         self.variance = squares / counts                                # sets, unless frozen; respects the floor
 
     Unlike a `PyroModule`, a part keeps its own parameters, so two models never share any. Ordinary `nn.Module`
-    children train by gradient.
+    children train by gradient. A `PyroSample` declares a global latent variable: a parameter with a prior.
+
+    Attributes:
+        inputs: covariates by name, such as `{"past": Past(2)}`. A method gets those that its signature names.
     """
+
+    inputs: Mapping[str, Input] = {}
+    program: tuple[str, ...] = ("model",)  # the methods that say what the model is
 
     def __init__(self) -> None:
         super().__init__()
@@ -41,7 +51,8 @@ class Part(nn.Module):
         self._substitutes: dict[str, Tensor] = {}
         self._frozen: set[str] = set()
         self.claimed = False  # by a model
-        self.priors: dict[str, Prior] = {}
+        self.priors: dict[str, Prior | Callable[[Any], Distribution]] = {}
+        self.latents: set[str] = set()  # declared with PyroSample
 
     def __getattr__(self, name: str) -> Any:
         if name not in self.__dict__.get("_constraints", ()):
@@ -52,7 +63,13 @@ class Part(nn.Module):
         return value if (floor := self.floor(name)) is None else value + floor
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if isinstance(value, PyroParam):
+        if isinstance(value, PyroSample):
+            given: Any = value.prior
+            prior: Any = given if isinstance(given, Distribution) else given(self)
+            setattr(self, name, PyroParam(_typical(prior), _elementwise(prior.support)))
+            self.put_prior(name, given)
+            self.latents.add(name)
+        elif isinstance(value, PyroParam):
             start = torch.as_tensor(value.init_value)
             self._constraints[name] = value.constraint
             self.register_parameter(f"{name}_unconstrained", nn.Parameter(start.new_empty(start.shape)))
@@ -95,17 +112,52 @@ class Part(nn.Module):
 
     def prior(self, name: str) -> Prior | None:
         """A parameter's prior, if it has one."""
-        return self.priors.get(name)
+        prior = self.priors.get(name)
+        return Prior(_spread_over(prior(self), getattr(self, name)), conjugate=False) if callable(prior) else prior
+
+    def put_prior(self, name: str, prior: Any) -> None:
+        """A distribution, or a function from this part to one, which then follows the parameters that it reads."""
+        if not isinstance(prior, Distribution):
+            self.priors[name] = prior
+            self.prior(name)
+            return
+        whole = _spread_over(prior, value := getattr(self, name))
+        with torch.enable_grad():
+            if whole.log_prob(value.detach()).requires_grad:
+                raise InputError(
+                    f"the prior of {name} was made from a parameter's present value, and would not follow it; "
+                    "give a function of the part instead, such as lambda part: Normal(0, part.scale)"
+                )
+        self.priors[name] = Prior(whole, conjugate=False)
 
     def learns(self, name: str) -> bool:
         """False while the parameter is frozen, when assigning to it does nothing."""
         return name not in self._frozen
 
+    def wrote(self, method: str) -> bool:
+        """Whether `method` was written for this part's program: a subclass that changes the program inherits none."""
+        written, *modelled = (
+            next((cls for cls in type(self).__mro__ if name in vars(cls)), None) for name in (method, *self.program)
+        )
+        return written is not None and all(owner and issubclass(written, owner) for owner in modelled)
+
     def has_closed_form(self, method: str) -> bool:
-        """Whether `method` was written for this part's `model`: a subclass that changes the model inherits none."""
-        owners = [next((cls for cls in type(self).__mro__ if name in vars(cls)), None) for name in (method, "model")]
-        written, modelled = owners
-        return written is not None and modelled is not None and issubclass(written, modelled)
+        return self.wrote(method)
+
+    def solves(self, parameter: "Value") -> bool:
+        """Whether `update` sets a parameter."""
+        return self.has_closed_form("update") and parameter.declared
+
+    def maximise(self, statistics: Statistics) -> None:
+        """The M-step."""
+        self.update(statistics)
+
+    def inputs_for(self, method: str, known: Mapping[str, Any]) -> dict[str, Any]:
+        """The inputs that a method's signature asks for."""
+        if not self.inputs:
+            return {}
+        named = _keywords(getattr(type(self), method))
+        return {name: known[name] for name in self.inputs if named is None or name in named}
 
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments, which a part keeps as attributes of the same names."""
@@ -133,6 +185,28 @@ class Part(nn.Module):
                 named[name].owner._substitutes.pop(named[name].attribute, None)
 
 
+@cache
+def _keywords(method: Callable[..., Any]) -> frozenset[str] | None:
+    """None if it takes any."""
+    parameters = inspect.signature(method).parameters
+    return None if any(one.kind is one.VAR_KEYWORD for one in parameters.values()) else frozenset(parameters)
+
+
+def _spread_over(prior: Any, value: Tensor) -> Any:
+    """A prior for one element applies to each."""
+    return moved(prior, value.device).expand(value.shape[: value.dim() - prior.event_dim]).to_event()
+
+
+def _typical(prior: Any) -> Tensor:
+    return prior.sample((15,)).mean(0)
+
+
+def _elementwise(support: Any) -> constraints.Constraint:
+    while isinstance(support, constraints.independent):
+        support = support.base_constraint
+    return constraints.positive if support is constraints.nonnegative else support
+
+
 class Value(NamedTuple):
     """One parameter: where it lives, and the unconstrained tensor that optimisers move."""
 
@@ -146,7 +220,18 @@ class Value(NamedTuple):
 
     @property
     def unbounded(self) -> bool:
-        return not self.declared or self.owner._constraints[self.attribute] is constraints.real
+        return isinstance(_elementwise(self.constraint), type(constraints.real))
+
+    @property
+    def constraint(self) -> constraints.Constraint:
+        return self.owner._constraints[self.attribute] if self.declared else constraints.real
+
+    @torch.no_grad()
+    def assign(self, value: Tensor) -> None:
+        if self.declared:
+            setattr(self.owner, self.attribute, value)
+        elif self.stored.requires_grad:
+            self.stored.copy_(value)
 
     @property
     def value(self) -> Tensor:
@@ -155,6 +240,10 @@ class Value(NamedTuple):
     @property
     def prior(self) -> Prior | None:
         return self.owner.prior(self.attribute) if self.declared else None
+
+    @property
+    def is_latent(self) -> bool:
+        return self.declared and self.attribute in self.owner.latents
 
     @property
     def substituted(self) -> bool:
@@ -166,6 +255,10 @@ class Value(NamedTuple):
         if floor is None:
             return torch.zeros_like(self.stored, dtype=torch.bool)
         return self.value <= floor * (1 + 2 * _ABOVE_FLOOR)
+
+    @property
+    def learns(self) -> bool:
+        return self.owner.learns(self.attribute) if self.declared else self.stored.requires_grad
 
     def freeze(self, frozen: bool) -> None:
         self.stored.requires_grad_(not frozen)
@@ -187,6 +280,14 @@ def register_with_pyro(module: nn.Module) -> None:
             if prefix + name in store and store.param_name(stored) != prefix + name:  # the tensor was replaced
                 del store[prefix + name]
             pyro.param(prefix + name, stored)
+            stored.unconstrained = _Reference(stored)  # type: ignore[attr-defined]
+
+
+class _Reference(weakref.ref[Tensor]):
+    """Stands in for the weak reference that Pyro leaves on a parameter, which cannot be pickled."""
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return type(None), ()
 
 
 _registered: "weakref.WeakSet[nn.Module]" = weakref.WeakSet()

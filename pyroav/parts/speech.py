@@ -188,7 +188,7 @@ class Speech(Stream):
             ratio = level.quantile(0.75) / given.sum(1).quantile(0.75)
             noise = given.mean(0) * (1 if 1 / 8 < ratio < 8 or ratio.isinf() else ratio)
         self.noise_variance = noise
-        return noise
+        return noise if self.learns("noise_variance") else self.noise_variance
 
 
 def _pauses(heard: Float[Tensor, "frames bins"], expected_level: Float[Tensor, " frames"]) -> Tensor:

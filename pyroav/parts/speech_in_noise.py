@@ -16,9 +16,10 @@ from pyroav.distributions import ComplexNormal, SparseCategorical, power
 from pyroav.distributions.numerics import flush, normalise, product
 from pyroav.errors import InputError
 from pyroav.parts.clustering import k_means
+from pyroav.parts.markov import Markov
 from pyroav.parts.part import Statistics
 from pyroav.parts.speech import Heard, Spectrum, Speech, spectral_evidence
-from pyroav.parts.variables import Independent, Markov, Variable
+from pyroav.parts.variables import Independent, Variable
 
 Pairs = Float[Tensor, "frames states noise_states"]
 _PAIRS_PER_BLOCK = 1 << 20
@@ -76,6 +77,8 @@ class SpeechInNoise(Speech):
 
     def resize_noise(self, size: int) -> None:
         """Take this many noise states, each with the mean of the present ones' spectra."""
+        if not self.learns("noise_variance"):
+            raise InputError("the noise spectra are frozen, so their number cannot change")
         noise, floor = self.noise_variance.detach().mean(0), self.floor("noise_variance")
         self.noise_state = type(self.noise_state)(size).to(noise)
         self.noise_variance = PyroParam(noise.repeat(size, 1), constraints.positive)
@@ -84,7 +87,7 @@ class SpeechInNoise(Speech):
     @contextmanager
     def steady_noise(self) -> Iterator[None]:
         """One independent noise state for a while. Clean speech would pay for many, and could teach them nothing."""
-        if self.variables:
+        if self.variables or not self.learns("noise_variance"):
             yield
             return
         state, stored = self.noise_state, self.unconstrained("noise_variance")
@@ -177,6 +180,8 @@ class SpeechInNoise(Speech):
             self.noise_state.update({"counts": statistics["noise_counts"] / self._temper})
 
     def _start_noise(self, pauses: Float[Tensor, "frames bins"], sample: Spectrum | None) -> Float[Tensor, " bins"]:
+        if not self.learns("noise_variance"):
+            return self.noise_variance.mean(0)
         if sample is not None:  # brought to the pauses' level, so that its own cannot mislead
             given = power(sample)
             pauses = torch.cat([pauses, given * pauses.mean() / given.mean().clamp_min(1e-30)])

@@ -1,6 +1,10 @@
-"""Evidence and estimates read off a stream's Pyro trace: for streams with no closed form, and to check those with."""
+"""Evidence and estimates read off a stream's Pyro trace: for streams with no closed form, and to check those with.
+
+`known` holds a stream's beliefs and inputs by name, as `Posterior.known` gives them. `values` holds a value for each.
+"""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyro
@@ -10,16 +14,20 @@ from pyro import poutine
 from pyro.poutine.messenger import Messenger
 from torch import Tensor
 
+from pyroav.distributions import ComplexNormal, Superposition
+from pyroav.errors import InputError
+from pyroav.parts import automatic_guide
+from pyroav.parts.curvature import derivatives
+from pyroav.parts.gaussians import Moments
+from pyroav.parts.programs import AtMeans, log_density, run_model, sample_sites, sites_of, unwrapped
+
 if TYPE_CHECKING:
-    from pyroav.parts.stream import Stream
+    from pyroav.parts.stream import Stream, Summary
 
-Beliefs = Mapping[str, Float[Tensor, "frames values"]]
+Known = Mapping[str, Any]
 _ELEMENTS_PER_TRACE = 1 << 20  # a trace holds [values, frames, bins or pixels], so it sees a few frames at a time
-
-
-def as_real(value: Tensor) -> Tensor:
-    """Complex values as a trailing axis of real and imaginary parts."""
-    return torch.view_as_real(value.resolve_conj()) if value.is_complex() else value
+_FEWEST_STATES, _RULED_OUT = 3, 1e4
+_NEGLECTED = 1e-9  # of the state's posterior, on average
 
 
 def as_level(value: Tensor) -> Tensor:
@@ -31,69 +39,162 @@ class Traces(NamedTuple):
     model: poutine.Trace
     guide: poutine.Trace
 
+    @property
+    def log_ratio(self) -> Any:
+        return log_density(self.model) - log_density(self.guide)
 
-def log_density(trace: poutine.Trace) -> Any:
-    trace.compute_log_prob()
-    return sum(site["log_prob"] for site in trace.nodes.values() if site["type"] == "sample" and site["log_prob"].dim())
+
+def run_guide(stream: "Stream", observed: Tensor, summary: "Summary", values: Known) -> None:
+    """The stream's own guide, then the automatic one for any site that it leaves out."""
+    with _Drawn() as own:
+        if stream.analysis.is_guided:
+            variables = {name: values[name] for name in stream.guide_variables}
+            stream.guide(summary, values["state"], **variables, **stream.inputs_for("guide", values))
+    if stream.analysis.unguided:
+        drawn = {name: site["value"] for name, site in own.sites.items()}
+        automatic_guide.guide(partial(sites_of, stream, observed, values), stream.analysis.unguided, drawn)
 
 
-def trace(
-    stream: "Stream", observed: Tensor, beliefs: Beliefs, values: Mapping[str, Tensor], handler: Messenger | None = None
-) -> Traces:
-    """Run a stream's guide under `handler`, then its model, at these discrete values, unseen by outer handlers."""
-    summary = stream.summarise(observed, **{name: beliefs[name] for name in stream.variables})
+class _Drawn(Messenger):
+    """Keeps each site under its own name, which outer handlers then change."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sites: dict[str, Any] = {}
+
+    def _pyro_sample(self, msg: Any) -> None:
+        self.sites[msg["name"]] = msg
+
+
+def trace(stream: "Stream", observed: Tensor, known: Known, values: Known, handler: Messenger | None = None) -> Traces:
+    """Run a stream's guide under `handler`, then its model, at these values, unseen by outer handlers."""
+    summary, values = stream.summary_of(observed, known), {name: known[name] for name in stream.inputs} | dict(values)
     with poutine.block():
         plate = pyro.plate("frames", len(observed), dim=-1)
         with poutine.trace() as guide, handler or Messenger(), plate:
-            stream.guide(summary, values["state"], **{name: values[name] for name in stream.guide_variables})
+            run_guide(stream, observed, summary, values)
         with poutine.trace() as model, poutine.replay(trace=guide.trace), plate:
-            stream.model(observed, **values)
+            run_model(stream, observed, values)
     return Traces(model.trace, guide.trace)
 
 
-def draw(stream: "Stream", beliefs: Beliefs, over: str) -> dict[str, Tensor]:
+def draw(stream: "Stream", known: Known, over: str | None = None) -> dict[str, Tensor]:
     """Every value of one variable down a leading axis, and a draw of each other one."""
-    return {
-        name: torch.arange(probs.shape[1], device=probs.device)[:, None] if name == over else probs.multinomial(1)[:, 0]
-        for name in ("state", *stream.variables)
-        for probs in [beliefs[name]]
-    }
+
+    def one(name: str, belief: Any) -> Tensor:
+        if isinstance(belief, Moments):
+            return belief.sample()
+        every = torch.arange(belief.shape[1], device=belief.device)[:, None]
+        return every if name == over else belief.multinomial(1)[:, 0]
+
+    return {name: one(name, known[name]) for name in ("state", *stream.variables)}
 
 
-def _pieces(observed: Tensor, beliefs: Beliefs, over: str) -> Iterator[tuple[Tensor, Beliefs]]:
-    size = max(1, _ELEMENTS_PER_TRACE // (beliefs[over].shape[1] * observed[0].numel()))
+def likeliest(stream: "Stream", known: Known) -> dict[str, Tensor]:
+    beliefs = {name: known[name] for name in ("state", *stream.variables)}
+    return {name: one.mean if isinstance(one, Moments) else one.argmax(1) for name, one in beliefs.items()}
+
+
+def _plausible(probs: Float[Tensor, "frames states"], neglected: float) -> tuple[Tensor, Tensor]:
+    """The states that carry the posterior, down a leading axis, and their probabilities."""
+    ordered, states = probs.T.sort(0, descending=True)
+    kept = 1 + int((ordered.mean(1).flip(0).cumsum(0)[:-1] > neglected).sum())
+    return states[:kept], ordered[:kept] / ordered[:kept].sum(0)
+
+
+def _pieces(observed: Tensor, known: Known, values: int) -> Iterator[tuple[Tensor, Known]]:
+    size = max(1, _ELEMENTS_PER_TRACE // (values * observed[0].numel()))
     for start in range(0, len(observed), size):
-        yield observed[start : start + size], {name: probs[start : start + size] for name, probs in beliefs.items()}
+        yield observed[start : start + size], {name: rows[start : start + size] for name, rows in known.items()}
 
 
-def evidence(stream: "Stream", over: str, observed: Tensor, beliefs: Beliefs) -> Float[Tensor, "frames values"]:
+def evidence(stream: "Stream", over: str, observed: Tensor, known: Known) -> Float[Tensor, "frames values"]:
     """One draw of log model - log guide for each value of a variable. It is exact wherever the guide is."""
-    tables = []
-    for piece, known in _pieces(observed, beliefs, over):
-        traces = trace(stream, piece, known, draw(stream, known, over))
-        tables.append((log_density(traces.model) - log_density(traces.guide)).expand(known[over].T.shape).T)
-    return torch.cat(tables)
+    pieces = _pieces(observed, known, known[over].shape[1])
+    return torch.cat(
+        [
+            trace(stream, rows, own, draw(stream, own, over)).log_ratio.expand(own[over].T.shape).T
+            for rows, own in pieces
+        ]
+    )
 
 
-class _AtMeans(Messenger):
-    """Give each continuous latent site its mean."""
+def narrow_evidence(
+    stream: "Stream", observed: Tensor, known: Known, ranking: Tensor
+) -> Float[Tensor, "frames states"]:
+    """`evidence` about the few best states in `ranking`, with the rest ruled out. The bound is still a bound."""
+    parts, count = [], min(max(len(_plausible(known["state"], 1e-3)[0]), _FEWEST_STATES), known["state"].shape[1])
+    for rows, own in _pieces(observed, {**known, "ranking": ranking}, count):
+        states = own["ranking"].topk(count).indices
+        found = trace(stream, rows, own, draw(stream, own) | {"state": states.T}).log_ratio.expand(states.T.shape).T
+        parts.append((found.amin(1, keepdim=True) - _RULED_OUT).expand(own["state"].shape).scatter(1, states, found))
+    return torch.cat(parts)
 
-    def _pyro_sample(self, msg: Any) -> None:
-        if msg["value"] is None and not msg["fn"].support.is_discrete:
-            msg["value"] = msg["fn"].mean
+
+@torch.enable_grad()
+def expansion(
+    stream: "Stream", over: str, observed: Tensor, known: Known, neglected: float = 0.01
+) -> tuple[Tensor, Tensor]:
+    """The gradient and curvature of a stream's log density in a Gaussian variable, at that variable's mean."""
+    parts, states = [], len(_plausible(known["state"], neglected)[0])
+    for rows, own in _pieces(observed, known, states):
+        point, (state, weights) = own[over].mean.detach().requires_grad_(), _plausible(own["state"], neglected)
+        ratio = trace(stream, rows, own, draw(stream, own) | {"state": state, over: point}).log_ratio
+        parts.append(derivatives(weights * ratio, point, not own[over].is_diagonal))
+    gradient, curvature = map(torch.cat, zip(*parts, strict=True))
+    return gradient, curvature
 
 
-def estimate(stream: "Stream", observed: Tensor, beliefs: Beliefs) -> Tensor:
-    """The observed site's mean with the latent sites at their guide's means, averaged over the state."""
+def gaussian_evidence(
+    stream: "Stream", over: str, observed: Tensor, known: Known, scale: Tensor | float
+) -> Float[Tensor, "frames size"]:
+    """Laplace's approximation. It is made steeper where it is too flat to keep a step within the prior's `scale`."""
+    (gradient, precision), mean = expansion(stream, over, observed, known), known[over].mean
+    diagonal = known[over].is_diagonal
+    own = precision[..., 0] if diagonal else precision.diagonal(0, 1, 2)
+    own += (gradient.mean(0).abs() / scale - own.mean(0)).relu()
+    shift = gradient + (own * mean if diagonal else (precision @ mean[..., None])[..., 0])
+    return torch.cat([shift, precision.flatten(1)], 1)
+
+
+def _observing(stream: "Stream", rows: Tensor, known: Known, values: Known) -> Any:
+    """The distribution that observes the stream's rows, with the latent sites at their guide's means."""
+    sites = sample_sites(trace(stream, rows, known, values, AtMeans()).model).values()
+    if (distribution := next((site["fn"] for site in sites if site["value"] is rows), None)) is None:
+        raise InputError(f"no site of {type(stream).__name__} observes its rows as they are, so it needs an estimate")
+    return unwrapped(distribution)
+
+
+def _means(stream: "Stream", rows: Tensor, known: Known, values: Known) -> dict[str, Tensor]:
+    observing = _observing(stream, rows, known, values)
+    if isinstance(observing, Superposition):
+        return {name: share * rows for name, share in observing.shares.items()}
+    if not isinstance(observing, ComplexNormal) or observing.loc.any() or not rows.any():
+        return {"speech": observing.mean}
+    # The speech is integrated out. What is left without its gain is the noise.
+    if "gain" not in stream.named_values():
+        raise InputError(
+            f"{type(stream).__name__} observes a complex normal of mean zero, which does not say what part is speech; "
+            "observe Superposition(speech=..., noise=...) instead"
+        )
+    with stream.substitute({"gain": 0 * stream.gain}):
+        noise = _observing(stream, rows, known, values).variance
+    return {"speech": (1 - noise / observing.variance).clamp_min(0) * rows}
+
+
+def sources(stream: "Stream", observed: Tensor, known: Known) -> dict[str, Tensor]:
+    """The observed site's mean, or each source's of a `Superposition`, averaged over the state."""
     pieces = []
-    for piece, known in _pieces(observed, beliefs, "state"):
-        values = {name: known[name].argmax(-1) for name in stream.variables}
-        values["state"] = draw(stream, known, "state")["state"]
-        model = trace(stream, piece, known, values, _AtMeans()).model
-        site: Any = next(site for site in model.nodes.values() if site["type"] == "sample" and site["value"] is piece)
-        means = site["fn"].mean.expand(len(values["state"]), *piece.shape)
-        pieces.append(torch.einsum("ts,st...->t...", known["state"].to(means.dtype), means))
-    return torch.cat(pieces)
+    for rows, own in _pieces(observed, known, len(_plausible(known["state"], _NEGLECTED)[0])):
+        state, weights = _plausible(own["state"], _NEGLECTED)
+        means = _means(stream, rows, own, likeliest(stream, own) | {"state": state})
+        each = {name: mean.expand(len(state), *rows.shape) for name, mean in means.items()}
+        pieces.append({name: torch.einsum("st,st...->t...", weights.to(one.dtype), one) for name, one in each.items()})
+    return {name: torch.cat([piece[name] for piece in pieces]) for name in pieces[0]}
+
+
+def estimate(stream: "Stream", observed: Tensor, known: Known) -> Tensor:
+    return next(iter(sources(stream, observed, known).values()))
 
 
 def predictive(

@@ -1,19 +1,17 @@
 """Discrete variables: priors that turn per-frame evidence into a posterior."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyro
 import pyro.distributions as dist
 import torch
 from jaxtyping import Bool, Float, Int
-from pyro import poutine
 from pyro.distributions import constraints
 from pyro.nn import PyroParam
 from torch import Tensor
 
-from pyroav.distributions import MarkovChain, SparseCategorical, chains
-from pyroav.distributions.markov import ChainMarginals, ChainSteps, ExpectedCounts
+from pyroav.distributions import SparseCategorical
 from pyroav.distributions.numerics import IMPOSSIBLE, flushed_exp, normalise
 from pyroav.errors import InputError
 from pyroav.parts.part import Part, Prior, Statistics
@@ -46,9 +44,15 @@ class Belief(NamedTuple):
 
 
 class Variable(Part):
-    """A discrete variable with one of `size` values on each frame."""
+    """A discrete variable with one of `size` values on each frame. For one with dynamics, subclass `Chain`.
+
+    Any `inputs` reach `model`, `preamble`, `posterior` and `guide` by keyword.
+    """
 
     largest = 4096
+    is_discrete = True
+    switching = False  # whether its prior depends on the state
+    spans_clips = False  # whether frames that are far apart share a value, so that no chunk can be inferred alone
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -56,30 +60,58 @@ class Variable(Part):
             raise InputError(f"{type(self).__name__} takes from 1 to {self.largest} values, not {size}")
         self.size = size
 
-    def model(self, name: str, lengths: Sequence[int], frames: pyro.plate) -> Int[Tensor, "*batch frames"]:
+    def declare(self, states: int) -> None:
+        """Declare any parameters that depend on how many values the model's state has."""
+
+    def observe(self, recording: Any) -> Any:
+        """Its `Given` inputs on a `Recording`, as a dict by name."""
+        return {}
+
+    @property
+    def outputs(self) -> dict[str, Int[Tensor, " values"]]:
+        """The parts of its value that a stream can be put `on`: for each, that part of every value."""
+        return {}
+
+    def size_of(self, output: str | None) -> int:
+        """How many values one output has, or with None the variable."""
+        return self.size if output is None else int(self.outputs[output].max()) + 1
+
+    @property
+    def widest_output(self) -> int:
+        return max(map(self.size_of, self.outputs), default=self.size)
+
+    def marginal(self, probs: Float[Tensor, "frames values"], output: str | None) -> Float[Tensor, "frames outputs"]:
+        """The probabilities of one output's values, or with None of its own."""
+        if output is None:
+            return probs
+        return probs.new_zeros(len(probs), self.size_of(output)).index_add(1, self.outputs[output], probs)
+
+    def model(self, name: str, lengths: Sequence[int], frames: pyro.plate, **inputs: Tensor) -> Tensor:
         """Its site in the Pyro program, for clips of these lengths."""
         raise NotImplementedError
 
-    def preamble(self, name: str, lengths: Sequence[int], belief: Belief | None = None) -> None:
+    def preamble(self, name: str, lengths: Sequence[int], belief: Any = None, **inputs: Tensor) -> None:
         """Sites outside the plate of frames, which Pyro wants before any inside it: the guide's, if given a belief."""
 
-    def posterior(self, evidence: Float[Tensor, "frames values"], lengths: Sequence[int]) -> Belief:
+    def posterior(self, evidence: Float[Tensor, "frames values"], lengths: Sequence[int], **inputs: Tensor) -> Belief:
         """The belief, given each frame's log evidence for each value."""
         raise NotImplementedError
 
-    def guide(self, name: str, belief: Belief, lengths: Sequence[int], frames: pyro.plate, tail: float) -> Tensor:
+    def guide(
+        self, name: str, belief: Any, lengths: Sequence[int], frames: pyro.plate, tail: float, **inputs: Tensor
+    ) -> Tensor:
         """Its site in the guide. Enumeration may skip `tail` of the belief."""
         with frames:
             return pyro.sample(name, SparseCategorical(belief.log_probs, tail), infer={"enumerate": "parallel"})
 
-    def statistics(self, belief: Belief) -> Statistics:
+    def statistics(self, belief: Any, *state: Tensor) -> Statistics:
         return {"counts": belief.counts}
 
     def initialise(self, probs: Float[Tensor, "frames values"], lengths: Sequence[int]) -> None:
         """Start from a rough labelling of the frames."""
 
     def _declare_probs(self, name: str, shape: tuple[int, ...], pseudocounts: Tensor | float) -> None:
-        setattr(self, name, PyroParam(torch.full(shape, 1 / self.size), constraints.simplex))
+        setattr(self, name, PyroParam(torch.full(shape, 1 / shape[-1]), constraints.simplex))
         extra = torch.as_tensor(pseudocounts)
         if extra.shape not in ((), shape) or not bool((extra >= 0).all()):
             raise InputError(f"pseudocounts must be a number or a table of shape {shape}, and not negative")
@@ -113,11 +145,11 @@ class Independent(Variable):
     def _log_prior(self) -> Float[Tensor, " values"]:
         return self.log_probs("probs")
 
-    def model(self, name: str, lengths: Sequence[int], frames: pyro.plate) -> Tensor:
+    def model(self, name: str, lengths: Sequence[int], frames: pyro.plate, **inputs: Tensor) -> Tensor:
         with frames:
             return pyro.sample(name, dist.Categorical(logits=self._log_prior()))
 
-    def posterior(self, evidence: Float[Tensor, "frames values"], lengths: Sequence[int]) -> Belief:
+    def posterior(self, evidence: Float[Tensor, "frames values"], lengths: Sequence[int], **inputs: Tensor) -> Belief:
         peak = evidence.detach().amax(-1, keepdim=True)
         log_probs, log_evidence = normalise(evidence - peak + self._log_prior())
         return Belief.of(log_probs, evidence, log_evidence + peak[:, 0])
@@ -146,60 +178,3 @@ class Uniform(Independent):
 
     def initialise(self, probs: Float[Tensor, "frames values"], lengths: Sequence[int]) -> None:
         pass
-
-
-class Markov(Variable):
-    """A value that depends on the one before: s_1 ~ Categorical(initial), s_t ~ Categorical(transitions[s_t-1]).
-
-    Each clip starts afresh. Inference is exact, in O(frames size^2).
-
-    Args:
-        size: the number of values.
-        pseudocounts: imagined uses of each transition, as a Dirichlet prior: a number, or a [size, size] table.
-            Thirty seconds show few of the transitions that a talker can make. With 0, unseen ones become impossible.
-    """
-
-    def __init__(self, size: int, pseudocounts: Tensor | float = 0.1) -> None:
-        super().__init__(size)
-        self.pseudocounts = pseudocounts
-        self._scored_by_counts = False
-        self._declare_probs("transitions", (size, size), pseudocounts)
-        self._declare_probs("initial", (size,), float(self.prior("transitions") is not None))
-
-    def paths(self, lengths: Sequence[int], evidence: Float[Tensor, "frames values"] | None = None) -> MarkovChain:
-        """The distribution of whole paths: filtering, pair marginals, Viterbi (`mode`) and sampling."""
-        return MarkovChain(self.log_probs("initial"), self.log_probs("transitions"), lengths, evidence)
-
-    def preamble(self, name: str, lengths: Sequence[int], belief: Belief | None = None) -> None:
-        log_table = self.paths(lengths).chain.log_table
-        if belief is None:
-            self._scored_by_counts = bool(pyro.sample(f"{name}.counts", ExpectedCounts(log_table)).any())
-            return
-        log_table = log_table if belief.counts.requires_grad else log_table.detach()
-        expected_log_q = belief.divergence.sum() + (belief.counts * log_table).sum()
-        # The frames count their marginals' entropies; this site takes back what neighbours share.
-        shared = expected_log_q - (belief.probs * belief.log_probs).sum()
-        pyro.sample(f"{name}.counts", dist.Delta(belief.counts, shared, event_dim=2))
-
-    def model(self, name: str, lengths: Sequence[int], frames: pyro.plate) -> Tensor:
-        with frames, poutine.mask(mask=not self._scored_by_counts):
-            return pyro.sample(name, ChainSteps(self.paths(lengths)))
-
-    def guide(self, name: str, belief: Belief, lengths: Sequence[int], frames: pyro.plate, tail: float) -> Tensor:
-        marginals = ChainMarginals(self.paths(lengths, belief.evidence), belief.log_probs, tail)
-        with frames:
-            return pyro.sample(name, marginals, infer={"enumerate": "parallel"})
-
-    def posterior(self, evidence: Float[Tensor, "frames values"], lengths: Sequence[int]) -> Belief:
-        paths = self.paths(lengths, evidence)
-        counts = chains.expected_counts(paths.chain, paths.smoothed)
-        return Belief.of(paths.smoothed.log_marginals, evidence, paths.smoothed.log_evidence, counts)
-
-    def update(self, statistics: Statistics) -> None:
-        self._set_probs("initial", statistics["counts"][0])
-        self._set_probs("transitions", statistics["counts"][1:])
-
-    def initialise(self, probs: Float[Tensor, "frames values"], lengths: Sequence[int]) -> None:
-        moves = torch.stack([clip[:-1].T @ clip[1:] for clip in probs.split(list(lengths))]).sum(0)
-        self._set_probs("initial", probs.mean(0) + 1 / self.size)
-        self._set_probs("transitions", (moves + 1 / self.size) * (self.transitions > 0))  # zeros set by hand stay

@@ -110,7 +110,7 @@ def compare(
     )
     if not whole.filters_by_state:
         notes.append("The stages learn once, from every frame. Only the model's weighted streams are compared.")
-    if start.started:
+    if start.is_fitted:
         notes.append("The start is a fitted model. If it was fitted to these clips, it has seen the held-out frames.")
     options = _options(start, training, engines, notes)
     test = _noisy_test(start, clips, held, noise, seed, notes)

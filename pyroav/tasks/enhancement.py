@@ -1,7 +1,7 @@
 """Recovering a talker's voice."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import cast
@@ -34,6 +34,7 @@ class Enhanced:
             over about 90 s it covers only a part.
         decisions: on each frame, the probability that the talker speaks, that the lips were followed, and so on.
         stereo: what a second microphone adds to that gain; None unless two channels differ.
+        masks: of each source, if a bare model's audio stream observes a `Superposition`.
     """
 
     recording: Recording
@@ -41,6 +42,7 @@ class Enhanced:
     posterior: Posterior
     decisions: Decisions
     stereo: Stereo | None = None
+    masks: Mapping[str, Float[Tensor, "frames bins"]] = field(default_factory=dict)
 
     @property
     def used(self) -> tuple[str, ...]:
@@ -77,6 +79,12 @@ class Enhanced:
     def removed(self) -> Sound:
         """What was taken out: adding it to `sound` gives the input."""
         return cast(Sound, self.recording.sound) - self.sound
+
+    @cached_property
+    def sources(self) -> dict[str, Sound]:
+        """Each source of a `Superposition` by its name. Of any other model, "speech" and "noise"."""
+        sounds = {name: self.recording.filtered(mask) for name, mask in self.masks.items()}
+        return sounds or {"speech": self.sound, "noise": self.removed}
 
     def save(self, path: PathLike, removed: bool = False) -> None:
         """Write the voice, or what was removed: as sound, or under a video extension with the picture untouched."""
@@ -119,10 +127,10 @@ def enhance(
     """
     if limit is not None and not limit >= 0:
         raise InputError(f"the attenuation limit is 0 dB or more, not {limit}")
-    heard, (gain, posterior, decisions) = recover(
+    heard, (gain, posterior, decisions, masks) = recover(
         model, recording, noise, use, alpha, weights, recipe, device, seed, progress
     )
     floor = 0.0 if limit is None else 10 ** (-limit / 20)
     added = use_microphones(heard, gain, floor, progress) if stereo else None
     gain = piecewise(lambda rows: rows.clamp_min(floor), gain) if floor else gain
-    return Enhanced(heard, gain, posterior, decisions, added)
+    return Enhanced(heard, gain, posterior, decisions, added, masks)

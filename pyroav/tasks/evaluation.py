@@ -59,7 +59,7 @@ def evaluate(
         raise InputError("give at least one interference to mix in")
     sounds = [read(None, source, video=False) for source in sources]
     recordings = material.read_clips(model, listed(clips), mouth, progress)
-    enrolled, tested = ([], recordings) if model.started else material.split(recordings)
+    enrolled, tested = ([], recordings) if model.is_fitted else material.split(recordings)
     for clip in tested:
         require_sound(clip)
     noises = [Interference.of(sound, tested[0].front_end.sample_rate) for sound in sounds]
@@ -95,7 +95,7 @@ def _check(model: Model, levels: list[float], seeds: int, fitting: dict[str, Any
         raise InputError(f"give signal-to-noise ratios from -{WIDEST_SNR} to {WIDEST_SNR} dB, not {levels}")
     if seeds < 1:
         raise InputError(f"the number of seeds must be at least 1, not {seeds}")
-    if model.started and (given := [name for name, value in fitting.items() if value is not None]):
+    if model.is_fitted and (given := [name for name, value in fitting.items() if value is not None]):
         raise InputError(f"the model is already fitted, so {given[0]!r} would do nothing")
 
 

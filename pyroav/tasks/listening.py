@@ -96,7 +96,7 @@ def recover(
     with seeded(seed), progress_bar("Enhancing", 1, progress) as report:
         looks = use != "audio" and alpha != 1
         found = held.recover(recording, Request(recipe, chosen, looks, sample, where, lambda done: report(done, "")))
-    if held.coupled.started and found.decisions.enrolled.max() < 0.5:
+    if held.coupled.is_fitted and found.decisions.enrolled.max() < 0.5:
         message = "%s: is unlike the enrolled talker, so the model was not used."
         logging.getLogger("pyroav").warning(message, recording.name)
     return recording, found

@@ -71,6 +71,7 @@ def _fill(model: Model | None, header: dict[str, Any], tensors: dict[str, torch.
     for name, stream in model.streams.items():
         stream.listening_weight = float(header["listening_weights"][name])
         stream.adaptation_passes = int(header.get("adaptation_passes", {}).get(name, stream.adaptation_passes))
+    model.freeze(header.get("frozen", ()))
     holder(model).coupled.frames_learned = header.get("frames_learned") and int(header["frames_learned"])
     model.front_end = header["front_end"] and FrontEnd(**header["front_end"])
     return model

@@ -50,6 +50,8 @@ def describe(model: Model) -> dict[str, Any]:
         "frames_learned": model.frames_learned,
         "listening_weights": {name: stream.listening_weight for name, stream in streams.items()},
         "adaptation_passes": {name: stream.adaptation_passes for name, stream in streams.items()},
+        "follows": {name: stream.follows for name, stream in streams.items() if stream.follows},
+        "frozen": [name for name, value in model.named_values().items() if not value.stored.requires_grad],
         "parts": {name: _describe(part) for name, part in {"state": model.state, **streams}.items()},
         "stages": {name: _describe_stage(getattr(model, name)) for name in STAGES if isinstance(model, Enhancer)},
     }
@@ -75,7 +77,10 @@ def build(header: dict[str, Any]) -> Model:
     """A new model, as a header that has passed `check_sizes` describes it."""
     if header["model"] not in _MODELS.values():
         raise InputError("holds a custom model class; pass its code again (--model FILE.py, or code=)")
-    coupled = Coupled(**{name: _construct(part, _PARTS) for name, part in header["parts"].items()})
+    built = {name: _construct(part, _PARTS) for name, part in header["parts"].items()}
+    for name, output in header.get("follows", {}).items():
+        built[name].on(output)
+    coupled = Coupled(**built)
     if header["model"] == "Coupled":
         return coupled
     stages = {name: _construct(header["stages"][name], _STAGES) for name in STAGES}
@@ -91,7 +96,7 @@ def _sizes(description: Any) -> list[float]:
     declared = inspect.signature(_PARTS[description["part"]]).parameters
     sizes: list[float] = []
     for name, value in description["settings"].items():
-        is_count = declared[name].annotation in (int, tuple[int, int])
+        is_count = name in declared and declared[name].annotation in (int, tuple[int, int])
         sizes += map(abs, value if isinstance(value, list) else [value]) if is_count else _sizes(value)
     return sizes
 
@@ -99,6 +104,8 @@ def _sizes(description: Any) -> list[float]:
 def check_sizes(descriptions: dict[str, Any], tensors: dict[str, torch.Tensor]) -> None:
     """Refuse, before any is built, parts far larger than the tensors that are to fill them."""
     states = max(_sizes(descriptions["state"]), default=1)
+    if descriptions["state"].get("part") == "Factorial":
+        states = math.prod(_sizes(descriptions["state"]))
     asked = sum(max(math.prod(sizes), states * max(sizes, default=1)) for sizes in map(_sizes, descriptions.values()))
     if asked > max(_FREE_NUMBERS, _NUMBERS_PER_STORED * sum(tensor.numel() for tensor in tensors.values())):
         raise InputError("is damaged: its header describes far larger parts than it holds")

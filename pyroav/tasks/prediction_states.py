@@ -55,7 +55,10 @@ class Moments(NamedTuple):
 
 def state_moments(model: Model, name: str) -> Moments:
     """A stream's moments in each state. Its other discrete variables take their middle value: no shift."""
-    stream, known = model.streams[name], model.variables()
+    stream, names = model.streams[name], model.names_in(name)
+    known = {own: model.variables()[key] for own, key in names.items()}
+    if stream.inputs or stream.follows or not all(variable.is_discrete for variable in known.values()):
+        raise InputError(f"{name} depends on more than the state, so it cannot be predicted from the state alone")
     values = {other: torch.tensor(known[other].size // 2, device=model.started.device) for other in stream.variables}
     if stream.has_closed_form("predictive"):
         return Moments(*stream.predictive(model.state.size, **values))

@@ -2,7 +2,6 @@
 
 import logging
 import os
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from pyroav.enhancer.talker import Model, holder
 from pyroav.errors import InputError
 from pyroav.media import FrontEnd, Recording, load
 from pyroav.media.output import PathLike
+from pyroav.parts.clips import each_clip
 
 Source = Recording | PathLike
 SHORTEST_SECONDS = 0.25
@@ -21,7 +21,7 @@ NO_FACE = "no face was found; give the lips' box with --mouth X,Y,W,H, or --mout
 
 def listed(sources: Any) -> list[Any]:
     """One source or several, as a list."""
-    return list(sources) if isinstance(sources, Sequence) and not isinstance(sources, str) else [sources]
+    return list(each_clip(sources))
 
 
 def read(model: Model | None, source: Source, **options: Any) -> Recording:
@@ -76,5 +76,5 @@ def require_fitted(model: Model, stream: str) -> None:
     model = holder(model).coupled
     if stream not in model.streams:
         raise InputError(f"this needs a model with a stream called {stream!r}; it has {', '.join(model.streams)}")
-    if not model.started:
+    if stream not in model.known_streams:
         raise InputError("the model has not been fitted yet")

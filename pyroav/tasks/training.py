@@ -79,7 +79,7 @@ def _check(model: Model, recordings: list[Recording], workers: Workers) -> None:
         least = f"the least is {SHORTEST_ENROLMENT_SECONDS:g} s, and 30 s is good"
         raise InputError(f"{recordings[0].name}: is too short to learn from, at {seconds:.1f} s; {least}")
     for stream, check in {"audio": require_sound, "video": require_lips}.items():
-        needed = stream in model.streams and not (model.started and stream == "video" and "audio" in model.streams)
+        needed = stream in model.streams and not (model.is_fitted and stream == "video" and "audio" in model.streams)
         if needed and all(complaints := workers.gather(_complaint(check, recordings))):
             raise InputError(complaints[0])
 

@@ -27,7 +27,7 @@ def random_chain(seed, lengths, sharpness=1.0, zeros=False, states=3):
 
 def brute_force(markov, frames=None):
     """Every path, and its log joint with the evidence of the first `frames` frames."""
-    initial, transitions, lengths = markov.chain
+    initial, transitions, lengths = markov.chain.log_initial, markov.chain.log_transitions, markov.chain.lengths
     paths = torch.tensor(list(itertools.product(range(len(initial)), repeat=sum(lengths))))
     joint = markov.evidence[torch.arange(sum(lengths)), paths][:, :frames].sum(1)
     for clip in paths.split(list(lengths), 1):
@@ -136,7 +136,7 @@ def test_long_clips_are_exact_in_value_and_gradient(monkeypatch, stickiness, sha
 @on_each_device
 def test_a_long_clip_gives_the_same_on_another_device(device):
     markov = random_chain(0, [1100, 7])
-    initial, transitions, lengths = markov.chain
+    initial, transitions, lengths = markov.chain.log_initial, markov.chain.log_transitions, markov.chain.lengths
     moved = MarkovChain(initial.to(device), transitions.to(device), lengths, markov.evidence.to(device))
     close([table.cpu() for table in moved.smoothed], list(markov.smoothed))
     counts = (chains.expected_counts(one.chain, one.smoothed).cpu() for one in (moved, markov))

@@ -21,7 +21,7 @@ def one_state(rate=RATE, shape=SHAPE):
     return model
 
 
-CLIP = one_state().simulate(FRAMES)
+CLIP = one_state().simulate(FRAMES, seed=0)
 POWER = CLIP["audio"].abs().square().numpy()
 EXACT = stats.invgamma(SHAPE + FRAMES, scale=RATE + POWER.sum(0))
 
@@ -77,7 +77,7 @@ def mixture():
 def test_nuts_sums_out_the_state_as_a_grid_does():
     model, truth = mixture(), mixture()
     truth.audio.gain = 2.0
-    clip, gains = truth.simulate(FRAMES), np.linspace(0.5, 5, 500)
+    clip, gains = truth.simulate(FRAMES, seed=0), np.linspace(0.5, 5, 500)
     variance = gains[:, None, None, None] ** 2 * model.audio.variance.detach().numpy() + 0.3
     by_state = stats.expon.logpdf(clip["audio"].abs().square()[:, None], scale=variance).sum(-1)
     weights = special.softmax(special.logsumexp(by_state, -1).sum(-1) + stats.lognorm.logpdf(gains, 0.5))
@@ -90,7 +90,7 @@ def test_nuts_sums_out_the_state_as_a_grid_does():
 def test_hybrids_closed_forms_follow_the_variational_posterior():
     truth = mixture()
     truth.audio.gain = 4.0
-    clip, options = truth.simulate(100), {"frozen": ["audio.variance", "state"], "clean": False, "passes": 120}
+    clip, options = truth.simulate(100, seed=0), {"frozen": ["audio.variance", "state"], "clean": False, "passes": 120}
     point, spread = mixture(), mixture()
     for model in (point, spread):  # it pulls the gain from 1 to 4, and the noise must then shrink
         model.set_prior("audio.gain", dist.LogNormal(np.log(4), 0.02))
@@ -102,7 +102,7 @@ def test_hybrids_closed_forms_follow_the_variational_posterior():
 def test_sampling_needs_a_prior_and_exact_evidence():
     model = pav.Coupled(pav.Independent(2), video=pav.Lips(factors=1, size=(2, 2), max_shift=1))
     with pytest.raises(pav.InputError, match="no trainable parameter has a prior"):
-        pav.sample_parameters(model, model.simulate(5))
+        pav.sample_parameters(model, model.simulate(5, seed=0))
     model.set_prior("video.mean", dist.Normal(0.0, 1.0))
     with pytest.raises(pav.InputError, match="exact evidence"):
-        pav.sample_parameters(model, model.simulate(5))
+        pav.sample_parameters(model, model.simulate(5, seed=0))

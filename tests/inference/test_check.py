@@ -230,7 +230,7 @@ def test_correct_models_pass(state, seed):
 
 def test_a_fitted_model_is_checked_on_its_data_and_left_alone():
     model = coupled(pav.Markov)
-    clips = [{"audio": model.simulate(30)["audio"]}, {"video": model.simulate(12, seed=1)["video"]}]
+    clips = [{"audio": model.simulate(30, seed=0)["audio"]}, {"video": model.simulate(12, seed=1)["video"]}]
     pav.fit(model, clips, passes=3, progress=False)
     before, generator = copy.deepcopy(model.state_dict()), torch.get_rng_state()
     report = pav.check(model, clips)

@@ -69,7 +69,7 @@ def test_an_amortised_guide_reads_frames_outside_its_sample(cramped):
 def test_the_start_sees_a_stream_that_one_clip_of_many_has(cramped):
     model = toy()
     clips = [{"audio": model.simulate(20, seed)["audio"]} for seed in range(40)]
-    clips[7] = model.simulate(10)
+    clips[7] = model.simulate(10, seed=0)
     sample = Corpus(model, model.frames(clips)).sample
     assert len(sample) < 200
     assert sample.present["video"].sum() == 10

@@ -61,7 +61,7 @@ def test_a_missing_device_is_named(name, message):
     ids=str,
 )
 def test_every_engine_matches_the_cpu(device, state, method, options):
-    clips = [toy(seed=1).simulate(length) for length in (12, 9)]
+    clips = [toy(seed=1).simulate(length, seed=0) for length in (12, 9)]
     clips[0]["video"][3] = torch.nan
     fits = [pav.fit(toy(state=state).to(where), clips, method, passes=2, **options) for where in (device, "cpu")]
     assert_alike(device, *fits, drew=method != "em" or bool(options))
@@ -72,13 +72,13 @@ def test_every_engine_matches_the_cpu(device, state, method, options):
 def test_noise_mixtures_and_priors_match_the_cpu(device):
     model = scrambled(pav.Coupled(pav.Independent(3), audio=pav.SpeechInNoise(pav.Independent(2), 4)))
     model.set_prior("audio.variance", dist.LogNormal(0.0, 1.0))
-    clip, options = model.simulate(16), {"passes": 2, "clean": False, "variational": True}
+    clip, options = model.simulate(16, seed=0), {"passes": 2, "clean": False, "variational": True}
     assert_alike(device, *(pav.fit(copy.deepcopy(model).to(at), clip, **options) for at in (device, "cpu")), True)
 
 
 @on_each_device
 def test_a_long_fit_resumes_on_the_device(device, cramped, tmp_path, caplog):
-    data, checkpoint = toy().simulate(140), Checkpoint(tmp_path / "fit.checkpoint", seconds=0)
+    data, checkpoint = toy().simulate(140, seed=0), Checkpoint(tmp_path / "fit.checkpoint", seconds=0)
     first, again = (pav.fit(toy().to(device), data, passes=2, checkpoint=checkpoint) for _ in range(2))
     assert "Resuming" in caplog.text
     assert_alike(device, first, pav.fit(toy(), data, passes=2), drew=False)

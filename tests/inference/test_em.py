@@ -62,7 +62,12 @@ def test_gain_and_noise_are_recovered_when_the_speech_is_known():
     model = copy.deepcopy(truth)
     truth.audio.gain, truth.audio.noise_variance = 2.0, torch.linspace(0.2, 1, 24)
     pav.fit(
-        model, truth.simulate(6000), frozen=["state", "audio.variance"], clean=False, tolerance=1e-6, initialise=False
+        model,
+        truth.simulate(6000, seed=0),
+        frozen=["state", "audio.variance"],
+        clean=False,
+        tolerance=1e-6,
+        initialise=False,
     )
     torch.testing.assert_close(model.audio.gain, truth.audio.gain, rtol=0.03, atol=0)
     torch.testing.assert_close(model.audio.noise_variance, truth.audio.noise_variance, rtol=0.1, atol=0)
@@ -79,14 +84,14 @@ def test_frozen_groups_stay_and_the_rest_moves(method):
 
 
 def test_the_seed_fixes_the_fit_and_the_global_generator_is_untouched():
-    clip, state = small().simulate(200), torch.get_rng_state()
+    clip, state = small().simulate(200, seed=0), torch.get_rng_state()
     first, again, other = (pav.fit(small(), clip, passes=3, seed=seed).bound for seed in (1, 1, 2))
     assert first == again != other
     assert torch.equal(state, torch.get_rng_state())
 
 
 def test_a_warm_start_carries_on_where_the_fit_stopped():
-    clip, whole, halves = toy(seed=1).simulate(80), toy("audio"), toy("audio")
+    clip, whole, halves = toy(seed=1).simulate(80, seed=0), toy("audio"), toy("audio")
     del clip["video"]
     pav.fit(halves, clip, passes=3, tolerance=0)
     assert pav.fit(halves, clip, passes=3, tolerance=0).bound == pav.fit(whole, clip, passes=6, tolerance=0).bound
@@ -105,7 +110,7 @@ def test_a_frame_missing_from_every_stream_teaches_the_streams_nothing(seed):
 
 
 def test_streams_may_come_from_different_clips():
-    clip = small().simulate(300)
+    clip = small().simulate(300, seed=0)
     parts = [clip, {"audio": clip["audio"][:50]}, {"video": clip["video"][:70], "audio": None}]
     fit = pav.fit(small(pav.Markov), parts, passes=5)
     assert "420 frames in 3 clips; audio on 83%, video on 88%" in str(fit)
@@ -116,7 +121,7 @@ def test_streams_may_come_from_different_clips():
 @pytest.mark.parametrize("state", [pav.Independent, pav.Markov])
 @pytest.mark.parametrize("silent_from", [0, 20])
 def test_digital_silence_frozen_video_and_dead_states_stay_finite(method, state, silent_from):
-    clip = small().simulate(40)
+    clip = small().simulate(40, seed=0)
     clip["audio"][silent_from:], clip["video"][silent_from:] = 0, clip["video"][0].clone() * bool(silent_from)
     model = small(state, states=32)
     fit = pav.fit(model, clip, method, passes=6)
@@ -130,7 +135,7 @@ def test_digital_silence_frozen_video_and_dead_states_stay_finite(method, state,
 
 @pytest.mark.parametrize("scale", [1e-4, 1e4])
 def test_the_data_s_scale_does_not_matter(scale):
-    clip = small().simulate(200)
+    clip = small().simulate(200, seed=0)
     plain, scaled = (pav.fit(small(), {n: k * v for n, v in clip.items()}, passes=4) for k in (1, scale))
     torch.testing.assert_close(plain.posterior.probs["state"], scaled.posterior.probs["state"], atol=0.01, rtol=0)
 
@@ -147,7 +152,7 @@ class Watch(TorchDispatchMode):
 
 def test_em_builds_nothing_of_frames_by_states_by_bins_or_pixels():
     model = small(pav.Markov, states=32)
-    data = model.frames(model.simulate(600))
+    data = model.frames(model.simulate(600, seed=0))
     with Watch() as watch:
         pav.fit(model, data, passes=2)
     assert 600 * 32 < watch.largest < 600 * 32 * 24 / 2
@@ -156,14 +161,14 @@ def test_em_builds_nothing_of_frames_by_states_by_bins_or_pixels():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_em_follows_the_model_s_precision(dtype):
     model = small(pav.Markov).to(dtype)
-    fit = pav.fit(model, small().simulate(60), passes=2)
+    fit = pav.fit(model, small().simulate(60, seed=0), passes=2)
     assert {value.dtype for value in (*values(model).values(), *fit.posterior.probs.values())} == {dtype}
 
 
 def test_the_e_step_and_statistics_stay_on_the_data_s_device():
     """Meta tensors hold no values, but refuse to mix with any others, as a GPU's would."""
     model = small()
-    data = model.frames(model.simulate(20))
+    data = model.frames(model.simulate(20, seed=0))
     model.to("meta")
     for name, stream in model.streams.items():
         summary = stream.summarise(data.values[name].to("meta"), shift=torch.ones(20, 25, device="meta"))

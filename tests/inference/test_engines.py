@@ -15,7 +15,7 @@ both_states = pytest.mark.parametrize("state", [pav.Independent, pav.Markov])
 
 def started(state):
     truth = pav.Coupled(state(3), audio=pav.Speech(12), video=pav.Lips(2, size=(4, 5), max_shift=0))
-    model, clip = copy.deepcopy(truth), truth.simulate(256)
+    model, clip = copy.deepcopy(truth), truth.simulate(256, seed=0)
     pav.fit(model, clip, passes=0)
     return model, model.frames(clip)
 
@@ -81,7 +81,7 @@ def test_a_stream_with_only_a_program_trains_while_the_others_keep_their_closed_
     model = pav.Coupled(pav.Independent(2), audio=pav.Speech(12), clicks=Counts())
     truth = copy.deepcopy(model)
     truth.clicks.rate = torch.tensor([1.0, 9.0])
-    clip = truth.simulate(600)
+    clip = truth.simulate(600, seed=0)
     clip["clicks"][::7] = torch.nan
     fit = pav.fit(model, clip, passes=20)
     assert fit.method == "hybrid"
@@ -98,7 +98,7 @@ def test_a_stream_whose_program_changed_matches_the_closed_forms_it_set_aside():
     traced = pav.Coupled(pav.Independent(3), audio=Retraced(4)).double()
     traced.load_state_dict(closed.state_dict())
     assert not traced.audio.has_closed_form("evidence")
-    found, expected = (model.infer(closed.simulate(20)) for model in (traced, closed))
+    found, expected = (model.infer(closed.simulate(20, seed=0)) for model in (traced, closed))
     torch.testing.assert_close(found.pointwise_bound, expected.pointwise_bound)
     torch.testing.assert_close(found.estimate("audio"), expected.estimate("audio"))
 
@@ -108,7 +108,7 @@ def test_impossible_transitions_stay_impossible(method):
     model = pav.Coupled(pav.Markov(3, pseudocounts=0), audio=pav.Speech(12))
     model.state.transitions = torch.tensor([[0.8, 0.2, 0], [0, 0.8, 0.2], [0.2, 0, 0.8]])
     zeros = model.state.transitions == 0
-    pav.fit(model, model.simulate(200), method, passes=3, initialise=False)
+    pav.fit(model, model.simulate(200, seed=0), method, passes=3, initialise=False)
     assert torch.equal(model.state.transitions == 0, zeros)
 
 
@@ -124,12 +124,12 @@ def test_impossible_transitions_stay_impossible(method):
 )
 def test_bad_options_are_named(options, message):
     with pytest.raises(pav.InputError, match=message):
-        pav.fit(toy(), toy().simulate(20), **options)
+        pav.fit(toy(), toy().simulate(20, seed=0), **options)
 
 
 def test_frames_without_a_face_do_not_make_the_guide_enumerate_every_shift():
     model = pav.Coupled(pav.Independent(2), audio=pav.Speech(6), video=pav.Lips(2, size=(6, 7), max_shift=2)).double()
-    clip = model.simulate(12)
+    clip = model.simulate(12, seed=0)
     clip["video"][4:8] = torch.nan
     data = model.frames(clip)
     site = pyro.poutine.trace(model.guide).get_trace(data, tail=1e-3).nodes["shift"]

@@ -41,7 +41,7 @@ def test_every_group_is_labelled_and_survives_a_file(tmp_path):
 def test_markov_draws_are_whole_paths():
     model = toy("audio", pav.Markov, noise=30)
     model.state.transitions = torch.tensor([[0.5, 0.5, 0], [0, 0.5, 0.5], [0.5, 0, 0.5]])
-    posterior = model.infer(model.simulate(12))
+    posterior = model.infer(model.simulate(12, seed=0))
     paths = to_arviz(posterior, {}, draws=300).posterior["state"].values[0]
     assert set(np.unique(np.diff(paths) % 3)) == {0, 1}
     np.testing.assert_allclose(np.eye(3)[paths].mean(0), posterior.probs["state"], atol=0.1)
@@ -49,7 +49,7 @@ def test_markov_draws_are_whole_paths():
 
 def test_predictions_have_the_power_of_the_drawn_states():
     model = toy("audio")
-    found = to_arviz(model.infer(model.simulate(50)), {}, draws=40)
+    found = to_arviz(model.infer(model.simulate(50, seed=0)), {}, draws=40)
     variance = (model.audio.gain**2 * model.audio.variance + model.audio.noise_variance).detach().numpy()
     ratio = (found.posterior_predictive["audio"] ** 2).sum("part").values / variance[found.posterior["state"].values]
     assert stats.kstest(ratio.ravel(), "expon").pvalue > 1e-3
@@ -57,7 +57,7 @@ def test_predictions_have_the_power_of_the_drawn_states():
 
 def test_the_log_likelihood_follows_each_parameter_draw():
     model = toy("audio")
-    spectrum = model.simulate(6)["audio"]
+    spectrum = model.simulate(6, seed=0)["audio"]
     variances = model.audio.variance.detach() * torch.linspace(0.5, 2, 6).view(2, 3, 1, 1)
     found = to_arviz(model.infer({"audio": spectrum}), {"audio.variance": variances}, draws=1)
     assert found.posterior["audio.variance"].dims == ("chain", "draw", "state_value", "audio_bins")
@@ -73,14 +73,14 @@ def test_large_arrays_are_thinned_or_left_out(monkeypatch):
     monkeypatch.setattr(export, "_BYTES_FOR_A_LATENT", 2000)
     monkeypatch.setattr(export, "_BYTES_FOR_PREDICTIONS", 5000)
     model = toy()
-    found = to_arviz(model.infer(model.simulate(10)), {}, draws=10)
+    found = to_arviz(model.infer(model.simulate(10, seed=0)), {}, draws=10)
     assert set(found.posterior.data_vars) == {"state", "shift", "video.factors"}
     assert found.posterior_predictive["draw"].values.tolist() == [0, 5]
 
 
 def test_the_seed_fixes_the_draws():
     model = toy()
-    posterior = model.infer(model.simulate(5))
+    posterior = model.infer(model.simulate(5, seed=0))
     first, again, other = (to_arviz(posterior, {}, 2, seed).posterior["audio.clean"] for seed in (1, 1, 2))
     assert first.equals(again)
     assert not first.equals(other)

@@ -25,6 +25,18 @@ class Counts(pav.Stream):
         return dist.GammaPoisson(5.0, 5 / self.rate).log_prob(observed[:, None])
 
 
+def centred(self, observed, state):
+    pyro.sample("gain", dist.Gamma(5.0, 5.0))
+    level = 0 if observed is None else observed.roll(1)
+    return pyro.sample("observed", dist.Poisson(self.rate[state] + level), obs=observed)
+
+
+def with_a_plate(self, observed, state):
+    with pyro.plate("talkers", 2, dim=-2):
+        pyro.sample("offset", dist.Normal(0.0, 1.0))
+    return Counts.model(self, observed, state)
+
+
 def build(**methods):
     return pav.Coupled(pav.Independent(3), counts=type("Slip", (Counts,), methods)())
 
@@ -38,7 +50,10 @@ def test_plain_numbers_in_a_prior_pass_the_check():
 @pytest.mark.parametrize(
     ("methods", "shape", "message"),
     [
-        ({"guide": lambda self, observed, state: None}, (30,), "counts.gain: the model draws it"),
+        ({"guide": lambda self, observed, state: pyro.sample("gian", dist.Gamma(1.0, 1.0))}, (30,), "gian: the guide"),
+        ({"model": centred}, (30,), "depend on each other"),
+        ({"model": with_a_plate}, (30,), "opens? no (other|plate)"),
+        ({"model": lambda self, observed, state: Counts.model(self, observed, int(state))}, (30,), "leading axes"),
         ({"model": lambda self, observed, state: Counts.model(self, None, state)}, (30,), "pass obs=observed"),
         ({"evidence": lambda self, observed: Counts.evidence(self, observed).T}, (30,), r"\[frames, states\]"),
         ({}, (30, 1), r"are \[7, 1\], but its model draws \[7\]"),
@@ -49,9 +64,15 @@ def test_fit_refuses_a_broken_program(methods, shape, message):
         pav.fit(build(**methods), {"counts": torch.arange(30.0).reshape(shape)}, passes=1)
 
 
+def test_check_fails_a_stream_whose_frames_depend_on_each_other():
+    assert "depend on each other" in pav.check(build(model=centred)).failures[0].detail
+
+
 def test_slips_in_making_a_stream_are_named():
     with pytest.raises(pav.InputError, match=r"Slip.__init__ must call super"):
         build(__init__=lambda self: None)
+    with pytest.raises(pav.InputError, match="for a global variable assign PyroSample"):
+        build(declare=lambda self, states: pyro.sample("offset", dist.Normal(0.0, 1.0)))
     with pytest.raises(pav.InputError, match=r"counts.rate would never be learned"):
         build(declare=lambda self, states: setattr(self, "rate", torch.ones(states, requires_grad=True)))
 

@@ -158,7 +158,7 @@ def test_each_update_zeroes_its_autograd_gradient(free):
 
 def test_estimates_are_the_dense_posterior_means():
     model = toy(max_shift=0)
-    clip = model.simulate(6)
+    clip = model.simulate(6, seed=0)
     posterior, audio, lips = model.infer(clip), model.audio, model.video
     states = posterior.probs["state"]
     speech = audio.gain**2 * audio.variance

@@ -35,7 +35,7 @@ def test_a_constant_s_closed_form_is_forward_backward_on_a_chain_that_never_move
 def test_the_bound_is_just_under_the_evidence_summed_over_every_offset_and_lead():
     model = pav.Coupled(pav.Constant(3), lag=pav.Lag(reach=1, weight=1)).double()
     model.lag.maps = 0.2 * model.lag.maps
-    clip = model.simulate(3)["lag"]
+    clip = model.simulate(3, seed=0)["lag"]
     sound, lips = clip[:, :8], clip[:, 8:].reshape(3, 6, 12)
     normal, prior = torch.distributions.Normal(0.0, 1.0), torch.tensor([0.15, 0.35, 0.35, 0.15]).log()
     terms = [

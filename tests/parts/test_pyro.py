@@ -72,7 +72,7 @@ def test_the_elbo_gradient_is_the_gradient_of_the_evidence(state):
 @pytest.mark.parametrize("parallel", [False, True])
 def test_predictive_draws_from_the_prior_and_the_posterior(state, parallel):
     model = toy(state=state)
-    data = model.frames(model.simulate(6))
+    data = model.frames(model.simulate(6, seed=0))
     with seeded(0):
         prior = Predictive(model.model, num_samples=3, parallel=parallel)(5)
         posterior = Predictive(model.model, guide=model.guide, num_samples=2000 if parallel else 60, parallel=parallel)(
@@ -107,7 +107,9 @@ def test_an_intervention_on_the_state_changes_the_sound():
 @both_states
 def test_render_model_draws_the_paper_s_graph(state):
     model = toy(state=state)
-    source = pyro.render_model(model.model, model_args=(model.frames(model.simulate(5)),)).source.replace('"', "")
+    source = pyro.render_model(model.model, model_args=(model.frames(model.simulate(5, seed=0)),)).source.replace(
+        '"', ""
+    )
     edges = ["state -> audio.clean", "audio.clean -> audio.observed", "state -> video.factors"]
     edges += ["video.factors -> video.template", "video.template -> video.observed", "shift -> video.observed"]
     assert [edge for edge in edges if edge not in source] == []
@@ -115,7 +117,7 @@ def test_render_model_draws_the_paper_s_graph(state):
 
 def test_minibatches_are_unbiased():
     model = toy("audio")
-    data = model.frames(model.simulate(24))
+    data = model.frames(model.simulate(24, seed=0))
     with seeded(0):
         batches = [elbo(model, batch) for batch in data.batches(6)]
     assert len(set(batches)) == 4

@@ -54,7 +54,7 @@ def test_the_noise_states_of_a_recording_are_learned_with_the_speech_held(noise)
     model = pav.Coupled(pav.Independent(4), audio=pav.SpeechInNoise(noise(2), bins=32))
     truth = copy.deepcopy(model)
     truth.audio.noise_variance = torch.stack([torch.linspace(0.1, 1, 32) ** 2, torch.linspace(3, 1, 32)])
-    data = model.frames(truth.simulate(3000))
+    data = model.frames(truth.simulate(3000, seed=0))
     with seeded(0), torch.no_grad():
         model.audio.calibrate(data.values["audio"], torch.full((3000, 4), 0.25), None)
         adapt(model, data, passes=60)

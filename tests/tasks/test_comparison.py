@@ -26,7 +26,7 @@ def unfitted():
 
 @pytest.fixture(scope="module")
 def clip():
-    return toy(state=pav.Markov, noise=0.05).simulate(100)
+    return toy(state=pav.Markov, noise=0.05).simulate(100, seed=0)
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +68,7 @@ def test_the_split_keeps_every_frame_once_in_runs_within_clips(lengths):
 
 def test_distances_ignore_what_is_not_identified_and_measure_the_rest():
     model = toy(noise=0.05)
-    data, other, order = model.simulate(60), copy.deepcopy(model), [2, 0, 1]
+    data, other, order = model.simulate(60, seed=0), copy.deepcopy(model), [2, 0, 1]
     audio, video = other.audio, other.video
     other.state.probs = other.state.probs[order]
     audio.gain, audio.variance = 2 * audio.gain, audio.variance[order] / 4

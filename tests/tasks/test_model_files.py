@@ -24,7 +24,7 @@ def test_a_model_comes_back_whole(tmp_path):
     model.video.listening_weight = 0.125
     model.audio.set_floor("variance", 1e-3)
     pav.save_model(model, tmp_path / "é 1.safetensors")
-    loaded, clip = pav.load_model(tmp_path / "é 1.safetensors"), model.simulate(9)
+    loaded, clip = pav.load_model(tmp_path / "é 1.safetensors"), model.simulate(9, seed=0)
     assert (loaded.front_end, loaded.video.listening_weight) == (model.front_end, 0.125)
     assert loaded.infer(clip).bound == model.infer(clip).bound
     assert pav.fit(loaded, clip, passes=2).bound == pav.fit(model, clip, passes=2).bound

@@ -44,7 +44,7 @@ def whole(bench: Bench, name: str) -> Iterator[Outcome]:
     if left_out := [stream for stream in bench.data.values if stream not in streams]:
         yield name, "skipped", f"leaves out {', '.join(left_out)}, with no closed-form evidence"
     posterior = bench.posterior(bench.repeated(streams), model=model)
-    for variable, belief in list(posterior.beliefs.items()):  # the bench sharpens even those that nothing informs
+    for variable, belief in posterior.discrete.items():  # the bench sharpens even those that nothing informs
         if (informed := model.informed(variable, posterior.data)) is not True:
             posterior.believe(variable, belief.evidence.where(informed[:, None], 0))
     for stream in streams:  # weights that leave a few states in doubt

@@ -11,6 +11,7 @@ from pyro.poutine.messenger import Messenger
 from torch import Tensor
 
 from pyroav.parts import Coupled, Frames, Posterior, tracing
+from pyroav.parts.gaussians import Moments
 
 
 def enumerated_elbo(program: Callable[[], object], guide: Callable[[], object]) -> Tensor:
@@ -37,17 +38,20 @@ def log_ratio(
     posterior: Posterior, name: str, over: str | None = None, handler: Messenger | None = None
 ) -> Float[Tensor, "frames values"]:
     """A stream's log model - log guide for each value of `over`, averaged over the other discrete variables."""
-    stream, probs = posterior.model.streams[name], posterior.probs
-    averaged = [variable for variable in ("state", *stream.variables) if variable != over]
-    values = {over: torch.arange(probs[over].shape[1])[:, None]} if over else {}
+    stream, known = posterior.model.streams[name], posterior.known(name)
+    values = {own: belief.sample() for own, belief in known.items() if isinstance(belief, Moments)}
+    averaged = [variable for variable in ("state", *stream.variables) if variable not in (over, *values)]
+    values |= {over: torch.arange(known[over].shape[1])[:, None]} if over else {}
     weights = torch.ones(1, len(posterior.data), dtype=torch.float64)
     for axes, variable in enumerate(averaged, 1):
-        allowed = probs[variable].T.topk(int((probs[variable] > 0).sum(1).max()), dim=0)
+        allowed = known[variable].T.topk(int((known[variable] > 0).sum(1).max()), dim=0)
         shape = (-1, *[1] * axes, len(posterior.data))
         values[variable], weights = allowed.indices.reshape(shape), weights * allowed.values.reshape(shape)
-    traces = tracing.trace(stream, posterior.data.values[name], probs, values, handler)
-    weighted = weights * (tracing.log_density(traces.model) - tracing.log_density(traces.guide))
-    return weighted.reshape(-1, *weighted.shape[-2:]).sum(0).T
+    weighted = weights * tracing.trace(stream, posterior.data.values[name], known, values, handler).log_ratio
+    table = weighted.reshape(-1, *weighted.shape[-2:]).sum(0).T
+    if over == "state":
+        table = table.expand(known[over].shape)
+    return table[:, posterior.model.state.outputs[stream.follows]] if over == "state" and stream.follows else table
 
 
 def over_copies(by_frame: Tensor, data: Frames) -> Tensor:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -35,9 +36,13 @@ def _closed(bench: Bench, name: str) -> list[str]:
     return [parameter for parameter in _owned(bench, name) if parameter not in lacking]
 
 
+def _variables(model: Coupled, stream: str) -> list[str]:
+    return list(model.names_in(stream).values())[1:]
+
+
 def _streams_for(bench: Bench, name: str) -> list[str]:
     """The fewest streams that bring a part into the program."""
-    return [stream for stream in bench.data.values if name in (stream, *bench.model.streams[stream].variables)][:1]
+    return [stream for stream in bench.data.values if name == stream or name in _variables(bench.model, stream)][:1]
 
 
 def _update(model: Coupled, name: str, statistics: Statistics, free: Collection[str]) -> float:
@@ -76,6 +81,11 @@ def stationarity(bench: Bench, name: str) -> Iterator[Outcome]:
     for parameter in closed:
         new = copy.deepcopy(bench.model)
         moved, slope = _update(new, name, statistics, [parameter]), _slope(new, old, [parameter])
+        derived = getattr(new.parts()[name], "analysis", None) and new.parts()[name].analysis.derived
+        if derived and parameter.partition(".")[2] in derived.floored:
+            sound = False
+            yield parameter, "skipped", "a state has too few of these frames, so its derived update stops at a floor"
+            continue
         forgotten = (
             not moved and (slope.significant or slope.error > 0) and not new.named_values()[parameter].at_floor.all()
         )
@@ -98,7 +108,7 @@ def monotonicity(bench: Bench, name: str) -> Iterator[Outcome]:
     """EM on one part alone never lowers the objective."""
     streams, closed, model = bench.closed_streams, _closed(bench, name), copy.deepcopy(bench.model)
     variables = model.variables(streams)
-    users = [model.streams[stream] for stream in streams if name in model.streams[stream].variables]
+    users = [model.streams[stream] for stream in streams if name in _variables(model, stream)]
     exact = all(stream.has_closed_form("evidence_for") for stream in users)
     if name not in (*variables, *streams) or not exact or not (closed or users):
         yield name, "skipped", "it has no closed-form step with a closed-form bound"
@@ -126,7 +136,9 @@ def additivity(bench: Bench, name: str) -> Iterator[Outcome]:
     posterior = bench.posterior(data := bench.data.only(_streams_for(bench, name)))
     whole = em.statistics(posterior)[name]
     if name in posterior.beliefs:
-        pieces = [em.statistics(bench.posterior(data.select([clip]))) for clip in data.blocks(len(data))]
+        pieces = [
+            em.statistics(bench.posterior(replace(data.select([clip]), source=data))) for clip in data.blocks(len(data))
+        ]
     else:
         pieces = [{name: _chunk_statistics(posterior, name, list(chunk))} for chunk in data.blocks(10)]
     total = em.combine(*((1.0, piece) for piece in pieces))[name]
@@ -140,6 +152,7 @@ def additivity(bench: Bench, name: str) -> Iterator[Outcome]:
 
 @torch.no_grad()
 def _chunk_statistics(posterior: Posterior, name: str, rows: list[int]) -> Statistics:
-    stream, probs = posterior.model.streams[name], posterior.probs
-    summary = stream.summarise(posterior.data.values[name][rows], **{key: probs[key][rows] for key in stream.variables})
-    return stream.statistics(summary, (probs["state"] * posterior.weights(name))[rows])
+    stream, observed = posterior.model.streams[name], posterior.data.values[name][rows]
+    known = {key: series[rows] for key, series in posterior.known(name).items()}
+    weighted = known["state"] * posterior.weights(name)[rows]
+    return stream.closed_form("statistics", observed, stream.summary_of(observed, known), known, weighted)

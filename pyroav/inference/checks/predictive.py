@@ -14,13 +14,17 @@ _MOST_RATIO = 1.6  # between the variances; wide, because few or heavy-tailed va
 
 
 def applies(bench: Bench, name: str) -> bool:
-    return bench.model.streams[name].has_closed_form("predictive")
+    stream = bench.model.streams[name]
+    return stream.has_closed_form("predictive") and not stream.inputs
 
 
 @torch.no_grad()
 def moments(bench: Bench, name: str) -> Iterator[Outcome]:
-    stream, size = bench.model.streams[name], bench.model.state.size
-    values = {other: torch.randint(bench.model.variables()[other].size, ()) for other in stream.variables}
+    stream, known = bench.model.streams[name], bench.posterior(bench.data.only([name])).known(name)
+    size, values = (
+        known["state"].shape[1],
+        {other: torch.randint(known[other].shape[1], ()) for other in stream.variables},
+    )
     drawn_mean, drawn_variance = tracing.predictive(stream, min(size, _STATES), values, _DRAWS)
     mean, variance = (moment[:_STATES] for moment in stream.predictive(size, **values))
     errors = float(((mean - drawn_mean).abs() / (variance / _DRAWS).sqrt()).max())

@@ -8,27 +8,27 @@ import torch
 from pyroav.inference.checks.bench import Bench
 from pyroav.inference.checks.expectations import model_elbo
 from pyroav.inference.checks.findings import Outcome
-from pyroav.inference.sites import site_faults
+from pyroav.inference.sites import faults
+from pyroav.parts import programs, tracing
 
 
 def program(bench: Bench, name: str) -> Iterator[Outcome]:
-    for faults in (_sites, _simulation, _gradients):
-        if found := list(faults(bench, name)):
+    for kind in (_sites, _simulation, _gradients):
+        if found := list(kind(bench, name)):
             yield from ((subject, "failed", complaint) for subject, complaint in found)
             return
-    yield name, "passed", "model and guide have matching sites and shapes, and finite gradients"
+    yield name, "passed", "model and guide have matching sites and shapes, independent frames and finite gradients"
 
 
 def _sites(bench: Bench, name: str) -> Iterator[tuple[str, str]]:
-    probs = bench.posterior(bench.data.only([name])).probs
-    return site_faults(name, bench.model.streams[name], bench.data.values[name], probs)
+    return iter(faults(bench.model, name, bench.data))
 
 
 def _simulation(bench: Bench, name: str) -> Iterator[tuple[str, str]]:
     stream, observed = bench.model.streams[name], bench.data.values[name]
-    values = {variable: bench.evidence[variable].argmax(1) for variable in ("state", *stream.variables)}
+    known = bench.posterior(bench.data.only([name])).known(name)
     with pyro.plate("frames", len(observed), dim=-1):
-        drawn = stream.model(None, **values)
+        drawn = programs.run_model(stream, None, known | tracing.likeliest(stream, known))
     if drawn is None or drawn.shape != observed.shape:
         found = None if drawn is None else list(drawn.shape)
         yield name, f"model(None, ...) must return a draw shaped as the data, {list(observed.shape)}, not {found}"

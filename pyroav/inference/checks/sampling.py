@@ -8,14 +8,15 @@ import torch
 from pyro.poutine.messenger import Messenger
 from scipy.special import stdtrit
 from torch import Tensor
-from torch.distributions import Independent, MultivariateNormal, Normal
+from torch.distributions import MultivariateNormal, Normal
 
 from pyroav.distributions import ComplexNormal
+from pyroav.parts.programs import unwrapped
 
 _AIMING_DRAWS = 3
 _LOOKS = (3, 8, 20)  # numbers of further draws at which the test may stop
 _FALSE_ALARM = 1e-6
-_UNREMARKABLE = 1.0  # standard errors
+_UNREMARKABLE, _NOTABLE = 1.0, 3.0  # standard errors
 
 
 class Bias(NamedTuple):
@@ -24,7 +25,14 @@ class Bias(NamedTuple):
     significant: bool
 
     def __str__(self) -> str:
-        return f"{self.size:.1e}" if self.error == 0 else f"{self.size:.2g} +/- {self.error:.2g}"
+        if self.error == 0:
+            return f"{self.size:.1e}"
+        measured = f"{self.size:.2g} +/- {self.error:.2g}"
+        if self.significant or abs(self.size) <= _NOTABLE * self.error:
+            return measured
+        if self.size < 0:
+            return f"{measured} (it points into a floor, or against the draws that aimed the test)"
+        return f"{measured} (too noisy to fail on; try another seed)"
 
 
 def bias(draw: Callable[[], Tensor], tolerance: float, may_be_negative: Tensor | None = None) -> Bias:
@@ -51,7 +59,7 @@ def bias(draw: Callable[[], Tensor], tolerance: float, may_be_negative: Tensor |
         size, error = float(torch.stack(along).mean()), float(torch.stack(along).std()) / math.sqrt(count)
         if error <= 1e-12 * abs(size):
             return Bias(size, 0.0, size > tolerance)
-        if size < _UNREMARKABLE * error:
+        if -_NOTABLE * error < size < _UNREMARKABLE * error:
             return Bias(size, error, False)
     return Bias(size, error, not size <= tolerance - stdtrit(count - 1, _FALSE_ALARM) * error)
 
@@ -60,10 +68,7 @@ class _Mirror(Messenger):
     """Reflect each Gaussian draw in its mean, which leaves its distribution as it was."""
 
     def _pyro_sample(self, msg: Any) -> None:
-        base = msg["fn"]
-        while isinstance(base, Independent):
-            base = base.base_dist
-        if msg["value"] is None and isinstance(base, Normal | MultivariateNormal | ComplexNormal):
+        if msg["value"] is None and isinstance(unwrapped(msg["fn"]), Normal | MultivariateNormal | ComplexNormal):
             msg["value"] = 2 * msg["fn"].mean - msg["fn"].rsample()
 
 

@@ -1,0 +1,75 @@
+"""Which parts a model has, and which variables and inputs reach each of its streams."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+import torch
+from jaxtyping import Int
+from torch import Tensor
+
+from pyroav.errors import InputError
+from pyroav.parts.frames import Frames
+from pyroav.parts.inputs import Group
+from pyroav.parts.part import Part
+from pyroav.parts.stream import Stream
+from pyroav.parts.variables import Variable
+
+
+class Wiring(Part):
+    """A base of `Coupled`."""
+
+    state: Variable
+    started: Tensor
+
+    @property
+    def streams(self) -> dict[str, Stream]:
+        """The streams, by name."""
+        return {name: child for name, child in self.named_children() if isinstance(child, Stream)}
+
+    def _owned(self) -> dict[str, tuple[str, str]]:
+        """Each variable's stream and attribute, by name: the attribute's or, if two have that, "stream.attribute"."""
+        pairs = [(owner, name) for owner, stream in self.streams.items() for name, _ in stream.named_children()]
+        pairs = [(owner, name) for owner, name in pairs if isinstance(getattr(self._modules[owner], name), Variable)]
+        uses = Counter(["state", *self.streams, *(name for _, name in pairs)])
+        return {name if uses[name] == 1 else f"{owner}.{name}": (owner, name) for owner, name in pairs}
+
+    def names_in(self, stream: str) -> dict[str, str]:
+        """From a stream's names for the state and its other variables, to the model's."""
+        owned = self._owned()
+        own = {attribute: name for name, (owner, attribute) in owned.items() if owner == stream}
+        found = {name: own.get(name, name) for name in self.streams[stream].variables}
+        if unknown := set(found.values()) - set(owned):
+            raise InputError(f"{stream} shares {min(unknown)!r}, which needs exactly one owner among the other streams")
+        return {"state": "state"} | found
+
+    def variables(self, streams: Iterable[str] | None = None) -> dict[str, Variable]:
+        """The state, then the other variables that these streams (by default all) depend on."""
+        known = {name: getattr(self._modules[owner], attribute) for name, (owner, attribute) in self._owned().items()}
+        used = (
+            name for stream in (self.streams if streams is None else streams) for name in self.names_in(stream).values()
+        )
+        return {"state": self.state} | {name: known[name] for name in used if name != "state"}
+
+    def parts(self, streams: Iterable[str] | None = None) -> dict[str, Part]:
+        """The variables of these streams (by default all), then the streams."""
+        chosen = {name: self.streams[name] for name in (self.streams if streams is None else streams)}
+        return {**self.variables(chosen), **chosen}
+
+    def inputs_of(self, name: str, data: Frames) -> dict[str, Tensor]:
+        """A stream's or a variable's inputs. A group comes with how many frames it has in the whole data set."""
+        found = {key.rpartition(".")[2]: rows for key, rows in data.inputs.items() if key.rpartition(".")[0] == name}
+        if found and isinstance(self.parts()[name].inputs.get("group"), Group):
+            found["group_frames"] = group_sizes(found["group"], (data.source or data).inputs[f"{name}.group"])
+        return found
+
+    def values_in(self, stream: str, drawn: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Values of the model's variables, as one stream sees them."""
+        values = {own: drawn[name] for own, name in self.names_in(stream).items()}
+        if follows := self.streams[stream].follows:
+            values["state"] = self.state.outputs[follows][values["state"]]
+        return values
+
+
+def group_sizes(groups: Int[Tensor, " frames"], among: Int[Tensor, " all"]) -> Int[Tensor, " frames"]:
+    labels, counts = among.unique(return_counts=True)
+    return counts[torch.searchsorted(labels, groups.contiguous())]
