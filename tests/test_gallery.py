@@ -10,7 +10,7 @@ from pyroav.parts.clips import made_up_inputs
 from pyroav.parts.coupled import seeded
 
 FILES = sorted((Path(__file__).parents[1] / "models").glob("*.py"))
-BY_GRADIENT = {"student_t", "frame_gain", "neural_lips", "av_vae_nmf", "lip_driven_transitions"}
+BY_GRADIENT = {"student_t", "frame_gain", "neural_lips", "av_vae_nmf", "lip_driven_transitions", "hierarchical_colour"}
 SEPARATELY_ENROLLED = {"two_talkers"}
 gallery = pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
 
@@ -81,6 +81,13 @@ def test_it_enhances_a_video_bare_and_in_an_enhancer(scene, name, staged):
     noisy = scene.noisy.with_sound(pav.Sound(scene.clean + noise, 16_000))
     enhanced = pav.enhance(model, noisy, recipe=pav.Recipe(adaptation_passes=2))
     assert pav.datasets.si_sdr(enhanced.sound.samples[0], scene.clean) > 0.5
+
+
+def test_the_sound_alone_turns_off_lips_that_are_an_input(scene):
+    model = pav.fit(pav.build_model(FILES[0].with_stem("lip_driven_transitions")), scene.noisy, passes=0).model
+    blind, both = (pav.enhance(model, scene.noisy, use=use) for use in ("audio", "both"))
+    assert (blind.used, both.used) == (("enrolment",), ("lips", "enrolment"))
+    torch.testing.assert_close(blind.gain, pav.enhance(model, scene.noisy.with_mouths(None)).gain)
 
 
 def test_motion_is_the_same_in_pieces(scene, monkeypatch):

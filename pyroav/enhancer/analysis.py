@@ -60,6 +60,7 @@ def windows(recording: Recording, context: int = CONTEXT_FRAMES) -> Iterator[Win
             begin, end = mouths.nearest(np.array([start, start + sound.duration]))[0]
             mouths = mouths[begin : end + 1]
         part = replace(recording, sound=sound, mouths=mouths, start=start)
+        part = part.with_input_rows(low + np.arange(part.frames)) if part.inputs else part
         yield Window(part, slice(first, last), slice(first - low, last - low))
         release()
 

@@ -121,7 +121,10 @@ def learn_states(
         earlier = states.replayed(model, min(earlier_frames, LONGEST_FRAMES)) if earlier_frames else ()
         data = model.frames(chain(chain.from_iterable(map(copies, clips, others)), earlier))
         if options.get("initialise") is True or (options.get("initialise") is None and not model.is_fitted):
-            with model.frozen(options.get("frozen", ())), keeping_changes(model, not options.get("initialise")):
+            with (
+                model.frozen(options.get("frozen", ())),
+                keeping_changes(model, not options.get("initialise"), model.environment),
+            ):
                 states.start_states(model, Corpus(model, data).sample)
             options["initialise"] = False
         return inference.fit(model, data, **options)

@@ -63,4 +63,6 @@ def _spliced(recording: Recording, stretches: Sequence[range], whole: bool) -> R
         mouths = mouths[np.concatenate(shown)] if len(earlier) else None
         mouths = mouths and replace(mouths, times=mouths.times - earlier)
     paging.release()
-    return replace(recording, sound=Sound(samples, front_end.sample_rate), mouths=mouths)
+    spliced = replace(recording, sound=Sound(samples, front_end.sample_rate), mouths=mouths)
+    rows = np.r_[np.concatenate([np.asarray(part) for part in stretches]), stretches[-1].stop]
+    return spliced.with_input_rows(rows[: spliced.frames]) if spliced.inputs else spliced

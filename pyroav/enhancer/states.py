@@ -14,7 +14,7 @@ from pyroav.errors import InputError
 from pyroav.inference import start
 from pyroav.media import Recording, Sound
 from pyroav.parts import Coupled, Frames
-from pyroav.parts.clips import sources
+from pyroav.parts.clips import made_up_inputs
 from pyroav.parts.clustering import k_means
 
 SPEEDS = (0.93, 0.97, 1, 1.03, 1.07)
@@ -45,7 +45,7 @@ def augmented(
 
 def replayed(model: Coupled, frames: int) -> Iterator[dict[str, Tensor]]:
     """Simulated frames that stand in for an earlier enrolment, which is not kept."""
-    if sources(model) - set(model.streams):
+    if made_up_inputs(model, 1):
         raise InputError(
             "a model with given inputs cannot stand in for its earlier clips; fit it to all of them at once"
         )

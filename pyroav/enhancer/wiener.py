@@ -76,6 +76,7 @@ class WienerFilter(Holder):
             needed = adaptation.frames_needed(model) / recording.front_end.frame_rate
             message = "%s: the model's %d states need an enrolment of %.0f s, and had less, so less is removed."
             logging.getLogger("pyroav").warning(message, recording.name, model.state.widest_output, math.ceil(needed))
+        recording = recording if request.watches else recording.with_mouths(None)
         used = [name for name, stream in model.streams.items() if stream.weight > 0 or name == "audio"]
         observed = {name: rows for name, rows in model.observe(recording, used).items() if rows is not None}
         sample = None if request.noise is None else observed_by("audio", model.audio, request.noise)["audio"]
@@ -98,7 +99,7 @@ class WienerFilter(Holder):
         )
         speaking = smoothed(_column(rows), _SMOOTHING_SECONDS * recording.front_end.frame_rate).clamp(0, 1)
         certain = torch.ones_like(speaking)
-        lips = certain * recording.lips_visible * (set(observed) != {"audio"})
+        lips = certain * recording.lips_visible * (set(observed) - set(recording.inputs) != {"audio"})
         masks, decisions = rows[:, :-1].chunk(len(names), 1), Decisions(speaking, certain, lips, certain, 0 * certain)
         return Recovery(masks[0], posterior, decisions, dict(zip(names, masks, strict=True)) if masks[1:] else {})
 

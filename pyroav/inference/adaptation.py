@@ -26,7 +26,7 @@ _LEARNING_RATE = 0.2
 
 def per_frame(model: Coupled, data: Frames) -> dict[str, PerFrame]:
     """By their names in `data.inputs`."""
-    parts = model.parts(data.values).items()
+    parts = model.parts(name for name in data.values if model.streams[name].weight > 0).items()
     return {f"{n}.{key}": one for n, part in parts for key, one in part.inputs.items() if isinstance(one, PerFrame)}
 
 
@@ -40,7 +40,8 @@ def adapt(model: Coupled, data: Frames, passes: int, environment: bool = True) -
         environment: False holds it too, which leaves only those.
     """
     data = model.frames(data)
-    if passes and not model.environment and not per_frame(model, data):
+    inputs = (one for part in model.parts().values() for one in part.inputs.values())
+    if passes and not model.environment and not any(isinstance(one, PerFrame) for one in inputs):
         raise InputError("adaptation_passes has nothing to adapt: no stream has an environment or a PerFrame input")
     with model.frozen(set(model.trainable) - set(model.environment if environment else ())):
         by_gradient = em.without_closed_form(model, data)

@@ -28,8 +28,9 @@ def without_closed_form(model: Coupled, data: Frames) -> dict[str, str]:
         if not owner.has_closed_form("update"):
             reasons[name] = f"{name.split('.')[0]} ({type(owner).__name__}) has no closed-form statistics and update"
         elif not owner.solves(parameter):
-            cause = "is not simply indexed, shared or linear" if parameter.declared else "is not a declared parameter"
-            reasons[name] = f"{name} {cause}, so it has no closed-form update"
+            cause = "is not a declared parameter, so it has no closed-form update"
+            derived = "is not used in a way whose update is derived (for a floor, use set_floor and add no constant)"
+            reasons[name] = f"{name} {derived if parameter.declared else cause}"
         elif name in scales:
             reasons[name] = f"{name} shapes the prior of {scales[name]}, which its closed-form update does not know"
         elif parameter.prior and not parameter.prior.conjugate:

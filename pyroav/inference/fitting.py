@@ -73,10 +73,15 @@ def fit(
     held = [*model.names(frozen), *(model.environment if clean else ())]
     with model.frozen(held):
         lacking = em.without_closed_form(model, corpus.data)
-        learned = [name for name in (*lacking, *model.names(by_gradient)) if name in model.trainable]
+        asked = method in (None, "hybrid") and set(gradients) - {"batch_size", "block"} and not by_gradient
+        derived = [name for name, stream in model.streams.items() if asked and not stream.wrote("update")]
+        derived = [name for name in model.trainable if name.partition(".")[0] in derived]  # so that options count
+        learned = [
+            name for name in dict.fromkeys((*lacking, *derived, *model.names(by_gradient))) if name in model.trainable
+        ]
         if not model.trainable:
             raise InputError("there is nothing to learn: every parameter is frozen")
-    method = method or ("hybrid" if learned or set(gradients) - {"batch_size", "block"} else "em")
+    method = method or ("hybrid" if learned else "em")
     check_method(method, workers)
     if method in ("em", "stepwise"):
         if lacking:

@@ -52,7 +52,7 @@ def fingerprint(corpus: Corpus, request: Any) -> str:
         add(
             name,
             type(part).__name__,
-            [value for key, value in settings.items() if not key.startswith("_") and key != "analysis"],
+            [value for key, value in settings.items() if not key.startswith("_") and key != "program_analysis"],
         )
         add(list({method.__code__.co_filename: method for method in methods}.values()))
     add([*model.parameters(), *model.buffers()])
@@ -102,7 +102,9 @@ class Resumable:
         if survey := at.survey:
             # The spectra could be solved for from the state's evidence, so it is kept only where it was drawn.
             drawn = not all(corpus.model.streams[name].has_closed_form("evidence") for name in corpus.seen)
-            kept = [name for name in survey.evidence if name != "state" or drawn]
+            # A Gaussian variable's would give its stream's frames back, so it is never kept.
+            variables = corpus.model.variables()
+            kept = [name for name in survey.evidence if variables[name].is_discrete and (name != "state" or drawn)]
             evidence = ({name: survey.evidence[name][rows] for name in kept} for rows, _ in corpus.chunks())
             for _ in range(rounds):
                 yield corpus.workers.gather(next(evidence, None))

@@ -8,9 +8,11 @@ import torch
 from pyro import poutine
 from torch import Tensor
 
+from pyroav import paging
 from pyroav.errors import InputError
 from pyroav.parts import Coupled, Frames, Stream, programs, tracing
 from pyroav.parts.coupled import seeded
+from pyroav.parts.posterior import unobserved
 
 Faults = Iterator[tuple[str, str]]  # where, and what
 
@@ -29,6 +31,8 @@ def _shapes(name: str, stream: Stream, observed: Tensor, known: tracing.Known) -
     if drawn is not None and drawn.shape != observed.shape:
         yield name, f"{len(observed)} frames of it are {list(observed.shape)}, but its model draws {list(drawn.shape)}"
         return
+    for site in tracer.trace.param_nodes:
+        yield f"{name}.{site}", "pyro.param would never be learned; assign PyroParam(value, constraint) in declare"
     for site in programs.sample_sites(tracer.trace).values():
         if len(site["cond_indep_stack"]) > 1:
             advice = "use to_event for a vector, a Gaussian attribute for a clip or talker, or PyroSample for a global"
@@ -89,9 +93,30 @@ def _evidence(name: str, stream: Stream, observed: Tensor, known: tracing.Known)
 
 @torch.no_grad()
 def faults(model: Coupled, name: str, data: Frames) -> list[tuple[str, str]]:
-    """The first kind that a stream has, on a few of these frames. It draws from torch's generator."""
+    """The first kind that a stream has on these frames. It draws from torch's generator."""
     given = name, model.streams[name], *model.few_frames(name, data)
-    return next(filter(None, (list(kind(*given)) for kind in (_shapes, _sites, _independence, _evidence))), [])
+    found = list(_shapes(*given)) or _impossible(model, name, data)
+    return found or next(filter(None, (list(kind(*given)) for kind in (_sites, _independence, _evidence))), [])
+
+
+@torch.no_grad()
+def _impossible(model: Coupled, name: str, data: Frames) -> list[tuple[str, str]]:
+    """Observations outside their distribution's support, anywhere in the data."""
+    stream = model.streams[name]
+    for rows in paging.pieces(len(data)):
+        piece = data.only([name]).stretch(rows, (len(data.index[rows]),))
+        known = unobserved(model, piece).known(name)
+        for key, site in programs.sites_of(stream, piece.values[name], _values(stream, known)).items():
+            inside = site["fn"].support.check(site["value"])
+            if site["is_observed"] and site["mask"] is None and inside.all():
+                inside = site["fn"].log_prob(site["value"]).abs() < torch.inf
+            if site["is_observed"] and site["mask"] is None and not inside.all():
+                frame, kind = (
+                    rows.start + int((~inside).nonzero()[0, -1]),
+                    type(programs.unwrapped(site["fn"])).__name__,
+                )
+                return [(f"{name}.{key}", f"frame {frame} is impossible under its {kind}; mark a missing one with NaN")]
+    return []
 
 
 def require_valid(model: Coupled, data: Frames) -> None:
@@ -111,6 +136,8 @@ def require_valid(model: Coupled, data: Frames) -> None:
 
 def _explained(error: Exception) -> str:
     cause = " ".join(str(error).split("Trace Shapes")[0].split()) or type(error).__name__
+    if not any(word in cause for word in ("size", "shape", "dim", "plate", "element", "Assertion")):
+        return f"its program fails on a few frames: {cause}"
     return (
         f"its program fails on a few frames ({cause}). It runs inside the plate of frames and opens no other; "
         "`state` may have extra leading axes, and a vector needs to_event(1)"

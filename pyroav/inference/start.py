@@ -38,14 +38,14 @@ def start_stream(model: Coupled, name: str, data: Frames, belief: Tensor, rows: 
     for own, key in model.names_in(name).items():
         if not variables[key].is_discrete:
             known[own] = variables[key].first_moments(stream.features(observed))
-    stream.start(observed, known | {"state": model.state.marginal(belief[rows], stream.follows)})
+    stream.begin_from(observed, known | {"state": model.state.marginal(belief[rows], stream.follows)})
 
 
 @contextmanager
-def keeping_changes(model: Coupled, wanted: bool = True) -> Iterator[None]:
+def keeping_changes(model: Coupled, wanted: bool = True, but: Collection[str] = ()) -> Iterator[None]:
     """A start within this leaves alone what was set by hand, or learned outside `fit`."""
     named = model.named_values()
-    kept = {name: named[name].value.detach().clone() for name in model.changed} if wanted else {}
+    kept = {name: named[name].value.detach().clone() for name in model.changed if name not in but} if wanted else {}
     yield
     for name, value in kept.items():
         model.named_values()[name].assign(value)
@@ -61,8 +61,6 @@ def initialise_from_sample(corpus: Corpus, labels: Int[Tensor, " frames"] | None
         _check(labels, corpus.frames, model.state.size)
         labels = labels.to(sample.index.device)[sample.index]
     elif keep and (known := set(model.known_streams) & set(sample.values)):
-        if known == set(sample.values):
-            return
         labels = model.infer(sample.only(known)).probs["state"].argmax(1)
     with keeping_changes(model, keep):
         initialise(model, sample, labels)

@@ -29,7 +29,9 @@ class Census(NamedTuple):
 
 
 def _posterior(model: Coupled, data: Frames, evidence: Evidence, priors: Mapping[str, Variable]) -> Posterior:
-    """The state is updated last, so if its evidence is left out, it follows from the others'."""
+    """If the state's evidence is left out, it follows from the others'. If theirs is, all are inferred afresh."""
+    if any(name not in evidence for name in list(model.variables(data.values))[1:]):
+        return model.infer(data)
     given = [name for name in model.variables(data.values) if name in evidence]
     beliefs = {
         name: priors[name].posterior(evidence[name], data.lengths, **model.inputs_of(name, data)) for name in given

@@ -10,7 +10,7 @@ from typing import Any
 import cv2
 import numpy as np
 import torch
-from jaxtyping import Bool, Complex, Float, Float32, UInt8
+from jaxtyping import Bool, Complex, Float, Float32, Int, UInt8
 from torch import Tensor
 
 from pyroav.errors import InputError
@@ -181,7 +181,14 @@ class Recording:
             last_time = end - mouths.interval if sound is None else end + NEAR_SECONDS
             low, high = mouths.nearest(np.array([start, max(start, last_time)]))[0]
             mouths = mouths[low : high + 1]
-        return replace(self, sound=sound, mouths=mouths, start=self.start + first / rate, is_excerpt=True)
+        part = replace(self, sound=sound, mouths=mouths, start=self.start + first / rate, is_excerpt=True)
+        return part.with_input_rows(round(first / rate * self.front_end.frame_rate) + np.arange(part.frames))
+
+    def with_input_rows(self, frames: Int[np.ndarray, " frames"]) -> "Recording":
+        """With each input that is an array cut down to these rows, for a recording that was cut from a longer one."""
+        arrays = {name: torch.as_tensor(rows) for name, rows in self.inputs.items() if np.ndim(rows)}
+        cut = {name: rows[frames.clip(max=len(rows) - 1)] for name, rows in arrays.items()}
+        return self.with_inputs(**cut) if cut else self
 
     def filtered(self, gain: Float[Tensor, "frames bins"]) -> Sound:
         """The sound with a real gain applied to every channel, at its own rate and length, with no lag."""

@@ -38,7 +38,7 @@ def analyse(stream: "Stream", observed: Tensor, known: tracing.Known) -> None:
     values = tracing.likeliest(stream, known) | {name: known[name] for name in stream.inputs}
     sites = sites_of(stream, observed, values)
     latent = [name for name, site in sites.items() if not site["is_observed"]]
-    stream.analysis = Analysis()
+    stream.program_analysis = Analysis()
     if len(latent) == len(sites):  # it observes nothing, which `fit` and `check` report
         return
     guided = set(programs.sample_sites(tracing.trace(stream, observed, known, values).guide))
@@ -46,4 +46,4 @@ def analyse(stream: "Stream", observed: Tensor, known: tracing.Known) -> None:
     unguided = tuple(name for name in latent if not is_guided or name not in guided)
     complete = all(map(stream.wrote, ("evidence", "update", "estimate"))) and not stream.variables
     derived = None if latent or complete else derive(stream, observed, known)
-    stream.analysis = Analysis(shapes_of(stream, observed, known), is_guided, unguided, derived)
+    stream.program_analysis = Analysis(shapes_of(stream, observed, known), is_guided, unguided, derived)

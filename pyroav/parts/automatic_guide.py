@@ -1,8 +1,8 @@
 """A guide for the latent sites that a stream's own leaves out. It has no parameters, so it suits any recording.
 
-A continuous site gets Laplace's approximation in unconstrained space, for each frame and state: exact if the program is
-linear and Gaussian. A categorical or Bernoulli site gets its exact conditional, with continuous ones at their
-priors' means.
+A continuous site gets Laplace's approximation in unconstrained space, for each frame and state: exact for one site in a
+linear Gaussian program. A categorical or Bernoulli site gets its exact conditional, with continuous ones at
+their priors' means.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -99,7 +99,9 @@ def _laplace(program: Program, values: Mapping[str, Tensor], names: Collection[s
         return _log_joint(program({**values, **found})) + sum(site.log_jacobian(piece) for (_, site), piece in pieces)
 
     full = 1 < sum(sizes) <= LARGEST_CORRELATED
-    point, precision = _mode(density, torch.cat([site.start for site in sites.values()], -1), full)
+    point, precision = _mode(
+        density, torch.cat([site.start for site in sites.values()], -1).to(_log_joint(first)), full
+    )
     own = torch.arange(sum(sizes), device=point.device).split(sizes)
     return {
         name: site.posterior(point[..., at], precision[..., at[:, None], at] if full else precision[..., at, :])

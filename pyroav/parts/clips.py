@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from pyroav.errors import InputError
 from pyroav.paging import piecewise
-from pyroav.parts.inputs import Clip, as_array, filled, without_gaps_in
+from pyroav.parts.inputs import Clip, Group, as_array, filled, without_gaps_in
 from pyroav.parts.part import Part
 
 if TYPE_CHECKING:
@@ -55,6 +55,9 @@ def given_with(model: "Coupled", recording: Any, streams: Iterable[str] | None =
     found: dict[str, Any] = {}
     for name, variable in model.variables(streams).items():
         found |= observed_by(name, variable, recording)
+    labels = {one.label for part in model.parts().values() for one in part.inputs.values() if isinstance(one, Group)}
+    if (unused := set(recording.inputs) - sources(model)) and (lacking := labels - {"clip", *recording.inputs}):
+        raise InputError(f"{recording.name}: carries {min(unused)!r}, but the model's label is {min(lacking)!r}")
     found |= {name: value for name, value in recording.inputs.items() if name in sources(model, streams)}
     return {name: on_frames(as_array(rows), recording.frames) for name, rows in found.items() if rows is not None}
 
@@ -103,10 +106,10 @@ def _with_inputs(model: "Coupled", observed: Mapping[str, Tensor], clip: Clip) -
         for name, one in part.inputs.items():
             rows = one.rows(name, owner, clip)
             rows = None if rows is None else filled(rows, one.fill)
-            if owner not in observed and (rows is None or rows.isnan().any()):
-                raise InputError(f"{owner} needs its input {name!r} on every frame; give that input a fill value")
             if rows is None:
                 raise InputError(f"{owner} needs {one.source(name, owner)!r}, which clip {clip.number + 1} lacks")
+            if owner not in observed and rows.isnan().any():
+                raise InputError(f"{owner} needs its input {name!r} on every frame; give that input a fill value")
             found[f"{owner}.{name}"] = rows
             if owner in observed and rows.sum().isnan():
                 found[owner] = without_gaps_in(found[owner], rows)

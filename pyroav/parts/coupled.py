@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
+from inspect import isfunction
 from typing import Any
 
 import pyro
@@ -14,16 +16,16 @@ from pyroav.parts import clips as reading
 from pyroav.parts import collapsed, programs, simulation, tracing
 from pyroav.parts.analysis import analyse, shapes_of
 from pyroav.parts.frames import Frames
-from pyroav.parts.inputs import Clip, Input, as_array
+from pyroav.parts.inputs import Clip, Input, Observed, as_array
 from pyroav.parts.moving import moved
 from pyroav.parts.parameters import Parameters
-from pyroav.parts.part import register_with_pyro
+from pyroav.parts.part import Part, register_with_pyro
 from pyroav.parts.posterior import Posterior, infer, unobserved
 from pyroav.parts.stream import Stream
 from pyroav.parts.variables import Independent, Variable
 from pyroav.parts.wiring import group_sizes
 
-_PROBED_FRAMES = 7
+_PROBED_FRAMES, _SEARCHED_FRAMES = 5, 2000
 
 
 @contextmanager
@@ -84,6 +86,8 @@ class Coupled(Parameters):
         for name, part in self.parts().items():
             if not isinstance(part.inputs, Mapping) or not all(isinstance(one, Input) for one in part.inputs.values()):
                 raise InputError(f'the inputs of {name} are a dict of names, such as {{"past": Past(2)}}')
+            if Observed(name) in (replace(one, fill=None) for one in part.inputs.values() if isinstance(one, Observed)):
+                raise InputError(f"{name} cannot be its own input on the same frame; use Past")
         self._declared = self._signatures()
 
     def _declare(self, name: str, stream: Stream) -> None:
@@ -96,6 +100,13 @@ class Coupled(Parameters):
             stream.declare(self.state.size_of(stream.follows))
         for site in programs.sample_sites(tracer.trace):
             raise InputError(f"{name} draws {site!r} once, in declare; for a global variable assign PyroSample(prior)")
+        for key in (*vars(stream), *stream.named_values(), *dict(stream.named_children())):
+            if (
+                key in vars(Stream) | vars(Part)
+                and callable(getattr(Stream, key))
+                and not isfunction(vars(stream).get(key))
+            ):
+                raise InputError(f"{name}.{key} hides a method of Stream; give it another name")
         for key, value in vars(stream).items():
             if isinstance(value, Tensor) and value.requires_grad:  # such as pyro.param's, which no engine would find
                 raise InputError(f"{name}.{key} would never be learned; declare it as PyroParam(value, constraint)")
@@ -117,16 +128,19 @@ class Coupled(Parameters):
             data = Frames.join(reading.arrays_of(self, clip, n) for n, clip in enumerate(reading.each_clip(clips)))
         for name, observed in data.values.items():
             stream = self.streams[name]
-            if not stream.is_built_in and stream.analysis.shapes != shapes_of(
+            if not stream.is_built_in and stream.program_analysis.shapes != shapes_of(
                 stream, observed, self.inputs_of(name, data)
             ):
                 self._analyse(name, data)
         return data
 
     def few_frames(self, name: str, data: Frames) -> tuple[Tensor, dict[str, Any]]:
-        """A few of a stream's observations, and what is known of them before any is seen."""
+        """A few of a stream's observations, with its extremes, and what is known of them before any is seen."""
         rows = data.present[name].nonzero()[:, 0]
-        rows = rows[:: max(1, len(rows) // _PROBED_FRAMES)][:_PROBED_FRAMES]
+        rows = rows[:: max(1, len(rows) // _SEARCHED_FRAMES)]
+        values = programs.as_real(data.values[name][rows]).reshape(len(rows), -1)
+        extremes = rows[torch.stack([values.amin(1).argmin(), values.amax(1).argmax()])]
+        rows = torch.cat([rows[:: max(1, len(rows) // _PROBED_FRAMES)][:_PROBED_FRAMES], extremes])
         few = data.only([name]).mapped(lambda series: series[rows], (len(rows),))
         with torch.no_grad():
             return few.values[name], unobserved(self, few).known(name)

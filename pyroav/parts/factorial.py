@@ -27,6 +27,9 @@ class Factorial(Chain):
     largest = 128 * 128
 
     def __init__(self, **chains: Chain) -> None:
+        for one in chains.values():
+            if isinstance(one, Chain):
+                one.declare(one.size)
         plain = all(isinstance(one, Chain) and one.emits is None and not one.inputs for one in chains.values())
         if len(chains) < 2 or not plain or any(isinstance(one, Factorial) for one in chains.values()):
             raise InputError(

@@ -130,8 +130,8 @@ class Continuous(Variable):
         (precision[..., 0] if self.diagonal else precision.diagonal(0, 1, 2)).add_(self.typical_scale() ** -2)
 
     def first_moments(self, features: Float[Tensor, "frames features"]) -> Moments:
-        """What a stream starts its parameters from."""
-        return self.around(features.new_zeros(len(features), self.dimensions), 0.1 * self.typical_scale())
+        """What a stream starts its parameters from. A certain zero leaves the weights on it as they were declared."""
+        return self.around(features.new_zeros(len(features), self.dimensions), 0.0)
 
     def around(self, mean: Vectors, scale: Tensor | float) -> Moments:
         spread = torch.ones(self.dimensions, 1) if self.diagonal else torch.eye(self.dimensions)
@@ -171,6 +171,8 @@ class Gaussian(Continuous):
 
     def __init__(self, dimensions: int, per: str = "clip", scale: float = 1.0, diagonal: bool = False) -> None:
         super().__init__(dimensions, diagonal)
+        if per == "frame":
+            raise InputError("for a value on each frame, draw a site in the stream's model, or use LinearGaussian")
         if not scale > 0:
             raise InputError(f"a Gaussian's scale is positive, not {scale}")
         self.per, self.scale, self.inputs = per, scale, {"group": Group(per)}

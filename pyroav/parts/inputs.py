@@ -12,6 +12,7 @@ import torch
 from jaxtyping import Shaped
 from pyro.distributions import constraints
 from torch import Tensor
+from torch.distributions import transform_to
 
 from pyroav.errors import InputError
 from pyroav.paging import piecewise
@@ -127,11 +128,16 @@ class PerFrame(Input):
     It belongs to a recording and not to the model: it is `start` in training, and adapts by gradient in `enhance`.
     """
 
-    start: Tensor
+    start: Tensor | float
     constraint: constraints.Constraint = constraints.real
 
+    def __post_init__(self) -> None:
+        if not transform_to(self.constraint).inv(torch.as_tensor(self.start)).isfinite().all():
+            raise InputError("a PerFrame parameter must start inside its constraint, and not on the edge")
+
     def rows(self, name: str, stream: str, clip: Clip) -> Rows:
-        return self.start.to(clip.like).expand(clip.frames, *self.start.shape)
+        start = torch.as_tensor(self.start).to(clip.like)
+        return start.expand(clip.frames, *start.shape)
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,7 @@ class LinearGaussian(Continuous):
         return Prior(dist.Delta(self.noise, density.to(self.drift), event_dim=3), conjugate=True)
 
     def model(self, name: str, lengths: Sequence[int], frames: pyro.plate, **inputs: Tensor) -> Tensor:
-        first = _first_frames(lengths, self.drift.device)
+        first = _first_frames(lengths, self.drift.device, inputs.get("seen"))
         regime = inputs.get("state", torch.zeros_like(first, dtype=torch.long))
 
         def score(path: Tensor) -> Tensor:
@@ -125,7 +125,7 @@ class LinearGaussian(Continuous):
 
     def posterior(self, evidence: Float[Tensor, "frames size"], lengths: Sequence[int], **inputs: Tensor) -> Any:
         """If it switches, the state's probabilities follow the evidence, as further columns."""
-        first = _first_frames(lengths, evidence.device)
+        first = _first_frames(lengths, evidence.device, inputs.get("seen"))
         weights = evidence[:, self.size :] if self.switching else torch.ones_like(evidence[:, :1])
         normal = self._normal(evidence, weights, first)
         like = self.drift
@@ -171,5 +171,7 @@ class LinearGaussian(Continuous):
         self.noise = torch.where(counts > 0, regression.scatter(sums, weights) / counts, self.noise)
 
 
-def _first_frames(lengths: Sequence[int], device: torch.device) -> Bool[Tensor, " frames"]:
-    return positions(torch.tensor(lengths)).to(device) == 0
+def _first_frames(lengths: Sequence[int], device: torch.device, seen: Tensor | None) -> Bool[Tensor, " frames"]:
+    """A switching chain starts afresh after a gap. Unobserved, mean field would favour the state with least noise."""
+    first = positions(torch.tensor(lengths)).to(device) == 0
+    return first if seen is None else first | ~seen | ~seen.roll(1)

@@ -26,11 +26,12 @@ class Chain(Variable):
         emits: if the chain has more states than the streams see, the value that each of them shows.
     """
 
-    program = ("log_initial", "log_transitions", "paths", "model")
+    program_methods = ("log_initial", "log_transitions", "paths", "model")
     emits: Int[Tensor, " states"] | None
 
     def __init__(self, size: int, emits: Int[Tensor, " states"] | None = None) -> None:
         super().__init__(size)
+        emits = None if emits is None else torch.as_tensor(emits)
         if emits is not None and emits.unique().tolist() != list(range(size)):
             raise InputError(f"emits must hold each value from 0 to {size - 1}, and no other")
         self.register_buffer("emits", emits, persistent=False)
@@ -55,6 +56,10 @@ class Chain(Variable):
             raise InputError(
                 f"{type(self).__name__} has {square[0]} states, so log_initial is [{square[0]}] and log_transitions "
                 f"{list(square)} or [frames, {square[0]}, {square[0]}], not {list(start.shape)} and {list(moves.shape)}"
+            )
+        if not all(float(logs.detach().logsumexp(-1).abs().max()) < 1e-3 for logs in (start, moves)):
+            raise InputError(
+                f"{type(self).__name__} must give log probabilities whose rows sum to one; use log_softmax(-1)"
             )
         return MarkovChain(start, moves, lengths, evidence, self.emits)
 
@@ -85,6 +90,13 @@ class Chain(Variable):
         paths = self.paths(lengths, evidence, **inputs)
         counts = chains.expected_counts(paths.chain, paths.smoothed)
         return Belief.of(paths.log_marginals, evidence, paths.smoothed.log_evidence, counts)
+
+    def statistics(self, belief: Any, *state: Tensor) -> Statistics:
+        """If each frame has its own transitions, their counts are summed, so that those of any frames add."""
+        starts, moves = belief.counts[:1], belief.counts[1:]
+        if len(moves) > (states := moves.shape[1]):
+            moves = moves.view(-1, states, states).sum(0)
+        return {"counts": torch.cat([starts, moves])}
 
 
 def neighbour_counts(probs: Float[Tensor, "frames values"], lengths: Sequence[int]) -> Float[Tensor, "values values"]:

@@ -96,9 +96,9 @@ class Parameters(Wiring):
 
     @property
     def changed(self) -> list[str]:
-        """The parameters that are no longer as they were declared, but for the `environment`."""
-        now, environment = self._signatures(), self.environment
-        declared = {name: pair for name, pair in self._declared.items() if name in now and name not in environment}
+        """The parameters that are no longer as they were declared."""
+        now = self._signatures()
+        declared = {name: pair for name, pair in self._declared.items() if name in now}
         return [name for name, pair in declared.items() if math.dist(now[name], pair) > 1e-6 * pair[1]]
 
     @property

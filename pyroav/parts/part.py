@@ -43,7 +43,7 @@ class Part(nn.Module):
     """
 
     inputs: Mapping[str, Input] = {}
-    program: tuple[str, ...] = ("model",)  # the methods that say what the model is
+    program_methods: tuple[str, ...] = ("model",)  # the methods that say what the model is
 
     def __init__(self) -> None:
         super().__init__()
@@ -52,7 +52,7 @@ class Part(nn.Module):
         self._frozen: set[str] = set()
         self.claimed = False  # by a model
         self.priors: dict[str, Prior | Callable[[Any], Distribution]] = {}
-        self.latents: set[str] = set()  # declared with PyroSample
+        self.global_latents: set[str] = set()  # declared with PyroSample
 
     def __getattr__(self, name: str) -> Any:
         if name not in self.__dict__.get("_constraints", ()):
@@ -68,7 +68,7 @@ class Part(nn.Module):
             prior: Any = given if isinstance(given, Distribution) else given(self)
             setattr(self, name, PyroParam(_typical(prior), _elementwise(prior.support)))
             self.put_prior(name, given)
-            self.latents.add(name)
+            self.global_latents.add(name)
         elif isinstance(value, PyroParam):
             start = torch.as_tensor(value.init_value)
             self._constraints[name] = value.constraint
@@ -137,7 +137,8 @@ class Part(nn.Module):
     def wrote(self, method: str) -> bool:
         """Whether `method` was written for this part's program: a subclass that changes the program inherits none."""
         written, *modelled = (
-            next((cls for cls in type(self).__mro__ if name in vars(cls)), None) for name in (method, *self.program)
+            next((cls for cls in type(self).__mro__ if name in vars(cls)), None)
+            for name in (method, *self.program_methods)
         )
         return written is not None and all(owner and issubclass(written, owner) for owner in modelled)
 
@@ -243,7 +244,7 @@ class Value(NamedTuple):
 
     @property
     def is_latent(self) -> bool:
-        return self.declared and self.attribute in self.owner.latents
+        return self.declared and self.attribute in self.owner.global_latents
 
     @property
     def substituted(self) -> bool:

@@ -16,7 +16,7 @@ from pyroav.parts.variables import Belief
 if TYPE_CHECKING:
     from pyroav.parts.coupled import Coupled
 
-_MOST_SWEEPS, _SETTLED_NATS = 10, 1e-2
+_MOST_SWEEPS, _SETTLED_NATS = 30, 1e-2
 
 
 @dataclass
@@ -159,7 +159,10 @@ def infer(model: "Coupled", data: Frames, start: Posterior | None = None, sweeps
     sweeping = [*others, "state"] * sweeps if others else []
     for name in sweeping if start and sweeping else ["state", *sweeping]:
         posterior.believe(name, posterior.total_evidence(name))
-    for _ in range(_MOST_SWEEPS if posterior.moments and not start and model.state.size > 1 else 0):
+    exact = model.state.size == len(others) == 1 and all(
+        model.streams[n].has_closed_form("evidence_for") for n in data.values
+    )
+    for _ in range(_MOST_SWEEPS if posterior.moments and not start and not exact else 0):
         before, posterior = posterior.bound, infer(model, data, posterior)
         if posterior.bound - before < _SETTLED_NATS:
             break

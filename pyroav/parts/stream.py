@@ -48,7 +48,7 @@ class Stream(Part):
     shares: tuple[str, ...] = ()
     environment: tuple[str, ...] = ()
     follows: str | None = None
-    analysis = Analysis()
+    program_analysis = Analysis()
 
     def __init__(self, weight: float = 1.0) -> None:
         super().__init__()
@@ -124,12 +124,16 @@ class Stream(Part):
         return type(self).__module__.startswith("pyroav.")
 
     def has_closed_form(self, method: str) -> bool:
-        return self.wrote(method) or (self.analysis.derived is not None and method in self.analysis.derived.methods)
+        return self.wrote(method) or (
+            self.program_analysis.derived is not None and method in self.program_analysis.derived.methods
+        )
 
     def solves(self, parameter: Value) -> bool:
-        if self.wrote("update") or self.analysis.derived is None:
+        if self.wrote("update") or self.program_analysis.derived is None:
             return super().solves(parameter)
-        return any(self.named_values()[name].stored is parameter.stored for name in self.analysis.derived.solved)
+        return any(
+            self.named_values()[name].stored is parameter.stored for name in self.program_analysis.derived.solved
+        )
 
     def summary_of(self, observed: Tensor, known: Mapping[str, Any]) -> Summary:
         beliefs = {name: known[name] for name in self.variables}
@@ -138,25 +142,25 @@ class Stream(Part):
     def closed_form(self, method: str, observed: Tensor, summary: Summary, known: Mapping[str, Any], *more: Any) -> Any:
         """Call `evidence`, `statistics`, `estimate` or `sources`."""
         if not self.wrote("update" if method == "statistics" else method):
-            return getattr(self.analysis.derived, method)(self, observed, known, *more)
+            return getattr(self.program_analysis.derived, method)(self, observed, known, *more)
         more = (known["state"],) if method in ("estimate", "sources") else more
         return getattr(self, method)(summary, *more, **self.inputs_for(method, known))
 
     def maximise(self, statistics: Statistics) -> None:
         """The M-step."""
-        if self.wrote("update") or self.analysis.derived is None:
+        if self.wrote("update") or self.program_analysis.derived is None:
             self.update(statistics)
         else:
-            self.analysis.derived.update(self, statistics)
+            self.program_analysis.derived.update(self, statistics)
 
     def step_from(self, observed: Tensor, known: Mapping[str, Any]) -> None:
-        if self.analysis.derived:
-            self.analysis.derived.set_floors(self, observed, known)
+        if self.program_analysis.derived:
+            self.program_analysis.derived.set_floors(self, observed, known)
         if self.has_closed_form("update"):
             summary = self.summary_of(observed, known)
             self.maximise(self.closed_form("statistics", observed, summary, known, known["state"]))
 
-    def start(self, observed: Tensor, known: Mapping[str, Any]) -> None:
+    def begin_from(self, observed: Tensor, known: Mapping[str, Any]) -> None:
         """`initialise`, then an M-step if the default one could take none without the inputs and variables."""
         self.initialise(observed, known["state"], **self.inputs_for("initialise", known))
         usable = all(isinstance(known.get(name), Moments) for name in self.variables)

@@ -47,12 +47,12 @@ class Traces(NamedTuple):
 def run_guide(stream: "Stream", observed: Tensor, summary: "Summary", values: Known) -> None:
     """The stream's own guide, then the automatic one for any site that it leaves out."""
     with _Drawn() as own:
-        if stream.analysis.is_guided:
+        if stream.program_analysis.is_guided:
             variables = {name: values[name] for name in stream.guide_variables}
             stream.guide(summary, values["state"], **variables, **stream.inputs_for("guide", values))
-    if stream.analysis.unguided:
+    if stream.program_analysis.unguided:
         drawn = {name: site["value"] for name, site in own.sites.items()}
-        automatic_guide.guide(partial(sites_of, stream, observed, values), stream.analysis.unguided, drawn)
+        automatic_guide.guide(partial(sites_of, stream, observed, values), stream.program_analysis.unguided, drawn)
 
 
 class _Drawn(Messenger):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import reduce
 
 import torch
 from jaxtyping import Int
@@ -56,10 +57,18 @@ class Wiring(Part):
         return {**self.variables(chosen), **chosen}
 
     def inputs_of(self, name: str, data: Frames) -> dict[str, Tensor]:
-        """A stream's or a variable's inputs. A group comes with how many frames it has in the whole data set."""
+        """A stream's or a variable's inputs. A group comes with how many frames it has in the whole data set.
+
+        A switching variable is told on which frames anything observes it.
+        """
         found = {key.rpartition(".")[2]: rows for key, rows in data.inputs.items() if key.rpartition(".")[0] == name}
         if found and isinstance(self.parts()[name].inputs.get("group"), Group):
             found["group_frames"] = group_sizes(found["group"], (data.source or data).inputs[f"{name}.group"])
+        if name not in self.streams and self.variables()[name].switching:
+            users = [n for n in data.values if name in self.names_in(n).values() and self.streams[n].weight > 0]
+            found["seen"] = reduce(
+                torch.logical_or, (data.present[n] for n in users), torch.zeros_like(data.index).bool()
+            )
         return found
 
     def values_in(self, stream: str, drawn: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -146,6 +146,8 @@ def _lips(model: Model) -> Lips:
 
 def _shares(model: Model) -> np.ndarray:
     """The share of frames that the prior gives each state."""
+    if model.state.inputs or model.state.outputs:
+        raise InputError(f"this plot needs a single state with no inputs, and not {type(model.state).__name__}")
     silence = model.started.new_zeros(1 if isinstance(model.state, Independent) else _SETTLING_STEPS, model.state.size)
     return array(model.state.posterior(silence, [len(silence)]).probs.mean(0))
 

@@ -139,7 +139,8 @@ def _options(
     with model.frozen(model.environment):
         lacking = list(em.without_closed_form(model, data).values())
         learning = [name for name in data.values if any(p.startswith(f"{name}.") for p in model.trainable)]
-    allowed = ("svi", "hybrid") if lacking else ENGINES
+    spans = any(part.spans_clips for part in model.variables().values())
+    allowed = ["svi", "hybrid"] if lacking else [name for name in ENGINES if not (spans and name == "stepwise")]
     chosen = allowed if engines is None else [engines] if isinstance(engines, str) else list(engines)
     if not chosen or not set(chosen) <= set(allowed):
         because = f", because {lacking[0]}" if lacking else ""

@@ -133,4 +133,8 @@ def enhance(
     floor = 0.0 if limit is None else 10 ** (-limit / 20)
     added = use_microphones(heard, gain, floor, progress) if stereo else None
     gain = piecewise(lambda rows: rows.clamp_min(floor), gain) if floor else gain
+    if floor and masks:  # what is left in the talker's comes out of the others'
+        talker, first = next(iter(masks.items()))
+        left = (1 - gain) / (1 - first).clamp_min(1e-9)
+        masks = {name: gain if name == talker else left * mask for name, mask in masks.items()}
     return Enhanced(heard, gain, posterior, decisions, added, masks)

@@ -22,6 +22,7 @@ from pyroav.parts.coupled import seeded
 from pyroav.tasks.enhancement import enhance
 from pyroav.tasks.listening import stream_weights, watches
 
+_BLIND = "no picture"
 AUDIO_WEIGHTS = tuple(4.0**-step for step in range(9))
 OTHER_WEIGHTS = (1.0, 1 / 4, 1 / 16)
 SPEECH_THRESHOLD = 0.1  # of a signal's own mean power
@@ -64,6 +65,8 @@ def named_weights(model: Model) -> dict[str, Weights]:
         named["audio"] = stream_weights(model, alpha=1)
         if watches(model):
             named |= {"av": stream_weights(model, alpha=0.5), "video": stream_weights(model, alpha=0)}
+    if watches(model) and set(model.streams) == {"audio"}:  # the lips are an input, which no weight turns off
+        named |= {name: named[name] | {_BLIND: 1.0} for name in ("audio", "default-audio") if name in named}
     return {name: tuple(weights.items()) for name, weights in named.items()}
 
 
@@ -103,7 +106,8 @@ def weighted_gains(
     yield named["default"], default.gain
     done = {named["default"]}
     for weights in {named[name] for name in ("audio", "default-audio") if name in named} - done:
-        yield weights, enhance(model, noisy, noise=sample, use="audio", weights=dict(weights), progress=False).gain
+        own = {name: weight for name, weight in weights if name != _BLIND}
+        yield weights, enhance(model, noisy, noise=sample, use="audio", weights=own, progress=False).gain
         done.add(weights)
     yield "noisy", torch.ones_like(default.gain)
     if reference is None:
@@ -114,6 +118,10 @@ def weighted_gains(
         tables = {
             name: posterior.evidence(name, "state") * seen[:, None] for name, seen in posterior.data.present.items()
         }
+    for stream in tables:  # what switches with the state speaks for its stream
+        for name, variable in posterior.model.variables([stream]).items():
+            if variable.switching:
+                tables[stream] = tables[stream] + variable.state_evidence(posterior.beliefs[name])
     for weights in dict.fromkeys([*named.values(), *_searched_weights(model)]):
         if weights not in done:
             yield weights, _gain_given(posterior, _weighted_sum(tables, dict(weights)))

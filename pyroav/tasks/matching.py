@@ -39,5 +39,7 @@ def distances(reference: Posterior, other: Posterior) -> dict[str, float]:
     for name in reference.data.values:
         matched = _by_state(other.model.streams[name])
         for label, values in _by_state(reference.model.streams[name]).items():
-            found[f"{name} {label}"] = float((use @ (values - matched[label][order]).square().mean(1)).sqrt())
+            follows = reference.model.streams[name].follows
+            own = reference.model.state.outputs[follows] if follows else torch.arange(len(order))
+            found[f"{name} {label}"] = float((use @ (values[own] - matched[label][own[order]]).square().mean(1)).sqrt())
     return found

@@ -21,6 +21,7 @@ from pyroav.inference.stretches import infer_in_pieces
 from pyroav.media import FrontEnd, Recording, Sound
 from pyroav.paging import piecewise
 from pyroav.parts import Coupled, Lips, Posterior, Speech, tracing
+from pyroav.parts.clips import converted
 from pyroav.parts.sprite import centre
 
 Probs = Float[Tensor, "frames states"]
@@ -100,9 +101,11 @@ def states_from_sound(model: Model, recording: Recording) -> Probs:
     """With the gain and noise set for this recording, so that its level does not matter."""
     adapted = copy.deepcopy((held := holder(model)).coupled)
     audio, observed = adapted.streams["audio"], held.observe(recording.with_mouths(None))
+    if audio.inputs or audio.follows:
+        raise InputError("the audio stream depends on more than the state, so nothing is predicted through the state")
     heard = cast(Tensor, observed["audio"])
     heard = piecewise(heard.__getitem__, spread_stretches(len(heard), _CALIBRATION_FRAMES))
-    heard, size = adapted.frames({"audio": heard}).values["audio"], model.state.size
+    heard, size = audio.accept(converted(heard, adapted.started)), model.state.size
     audio.calibrate(heard, model.started.new_full((len(heard), size), 1 / size), None)
     audio.weight = min(1.0, _INDEPENDENT_BINS / heard[0].numel())
     if isinstance(audio, Speech):  # bins that the file cannot hold are drowned, so that they favour no state
@@ -118,7 +121,7 @@ def states_from_lips(model: Model, recording: Recording) -> Probs:
     observed = {name: _at_length(rows, recording.frames) for name, rows in seen.items() if rows is not None}
     if READING in observed:
         adapted.streams[READING].weight = _READING_WEIGHT
-    if not observed:
+    if not set(observed) & set(model.streams):
         raise InputError(f"this needs a model with a stream that watches the lips; it has {', '.join(model.streams)}")
     return _smoothed_states(adapted, observed, recording)
 

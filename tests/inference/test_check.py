@@ -283,7 +283,7 @@ def test_a_stream_without_closed_forms_is_listed_as_skipped():
 
 
 @pytest.mark.parametrize(
-    ("stream", "subject"), [(Misnamed(), "extra.level"), (NoGradient(), "extra.spread"), (NoEvent(bins=4), "extra")]
+    ("stream", "subject"), [(Misnamed(), "extra.levels"), (NoGradient(), "extra.spread"), (NoEvent(bins=4), "extra")]
 )
 def test_a_broken_program_is_named(stream, subject):
     assert ("program", subject) in failures(pav.check(pav.Coupled(pav.Independent(3), extra=stream)))

@@ -130,7 +130,7 @@ def test_an_iteration_is_scikit_learn_s():
         (lambda: stream(lambda p, s: dist.Normal(p.a[s], p.a[s].exp()), a=("S",)), "a"),
         (lambda: stream(lambda p, s: dist.Normal(p.a[s], 0.1 + p.scale), a=("S",), scale=(POSITIVE,)), "scale"),
         (lambda: stream(lambda p, s: dist.Poisson(p.a[s] + p.b), a=("S", POSITIVE), b=(POSITIVE,)), "a b"),
-        (lambda: stream(lambda p, s, x: dist.Normal(p.a[s] + x.clamp(max=3).sum(-1), 1.0), X, a=("S",)), "a"),
+        (lambda: stream(lambda p, s, x: dist.Normal(p.a[s] + x.clamp(max=3000).sum(-1), 1.0), X, a=("S",)), "a"),
         (lambda: stream(lambda p, s: dist.StudentT(3.0, p.a[s]), a=("S",)), "a"),
     ],
 )
@@ -162,6 +162,25 @@ def test_several_sites_and_a_linear_layer_are_solved_and_survive_pickling():
         np.r_[model.mine.linear.weight.detach()[0], model.mine.linear.bias.detach()], expected, atol=1e-4
     )
     assert pickle.loads(pickle.dumps(model)).infer(clip).bound == model.infer(clip).bound
+
+
+@pytest.mark.parametrize(("name", "value"), [("poisson", -1), ("categorical", 3), ("categorical", 1.5), ("gamma", 0)])
+def test_one_impossible_frame_is_named(name, value):
+    model, clip = built(SOLVED[name])
+    clip["mine"] = clip["mine"].float()
+    clip["mine"][50] = value
+    with pytest.raises(pav.InputError, match=r"^mine.*(frame 50|support)"):
+        pav.fit(model, clip)
+
+
+def test_a_masked_site_is_traced():
+    def masked(self, observed, state):
+        with pyro.poutine.mask(mask=True if observed is None else observed > -900):
+            return pyro.sample("observed", dist.Normal(self.mean[state], self.scale), obs=observed)
+
+    model, clip = built(SOLVED["shared scale"])
+    type(model.mine).model = masked
+    assert pav.fit(model, clip, passes=0).method == "hybrid"
 
 
 def test_a_hand_written_form_wins():

@@ -83,7 +83,7 @@ def test_a_stream_with_only_a_program_trains_while_the_others_keep_their_closed_
     truth.clicks.rate = torch.tensor([1.0, 9.0])
     clip = truth.simulate(600, seed=0)
     clip["clicks"][::7] = torch.nan
-    fit = pav.fit(model, clip, passes=20)
+    fit = pav.fit(model, clip, passes=20, learning_rate=0.1)
     assert fit.method == "hybrid"
     torch.testing.assert_close(model.clicks.rate.sort().values, truth.clicks.rate, rtol=0.15, atol=0)
     torch.testing.assert_close(fit.posterior.estimate("clicks"), fit.posterior.probs["state"] @ model.clicks.rate)

@@ -31,6 +31,11 @@ def centred(self, observed, state):
     return pyro.sample("observed", dist.Poisson(self.rate[state] + level), obs=observed)
 
 
+def with_a_param(self, observed, state):
+    pyro.param("stray", torch.ones(()))
+    return Counts.model(self, observed, state)
+
+
 def with_a_plate(self, observed, state):
     with pyro.plate("talkers", 2, dim=-2):
         pyro.sample("offset", dist.Normal(0.0, 1.0))
@@ -52,6 +57,7 @@ def test_plain_numbers_in_a_prior_pass_the_check():
     [
         ({"guide": lambda self, observed, state: pyro.sample("gian", dist.Gamma(1.0, 1.0))}, (30,), "gian: the guide"),
         ({"model": centred}, (30,), "depend on each other"),
+        ({"model": with_a_param}, (30,), "pyro.param would never be learned"),
         ({"model": with_a_plate}, (30,), "opens? no (other|plate)"),
         ({"model": lambda self, observed, state: Counts.model(self, observed, int(state))}, (30,), "leading axes"),
         ({"model": lambda self, observed, state: Counts.model(self, None, state)}, (30,), "pass obs=observed"),
@@ -71,6 +77,8 @@ def test_check_fails_a_stream_whose_frames_depend_on_each_other():
 def test_slips_in_making_a_stream_are_named():
     with pytest.raises(pav.InputError, match=r"Slip.__init__ must call super"):
         build(__init__=lambda self: None)
+    with pytest.raises(pav.InputError, match=r"counts.prior hides a method"):
+        build(declare=lambda self, states: setattr(self, "prior", dist.Normal(0.0, 1.0)))
     with pytest.raises(pav.InputError, match="for a global variable assign PyroSample"):
         build(declare=lambda self, states: pyro.sample("offset", dist.Normal(0.0, 1.0)))
     with pytest.raises(pav.InputError, match=r"counts.rate would never be learned"):

@@ -15,6 +15,7 @@ from toys import scrambled
 
 import pyroav as pav
 from pyroav.parts.coupled import seeded
+from pyroav.tasks.checkpoints import Checkpoint
 
 SIZE, OUTPUTS = 2, 3
 
@@ -144,6 +145,55 @@ def test_every_engine_raises_the_bound(kind, method):
     assert bounds[-1] > bounds[0]
     assert method != "em" or np.diff(bounds).min() > -1e-5
     assert fit.to_arviz(draws=2).posterior["latent"].shape == (1, 2, 160, SIZE)
+
+
+def test_the_loadings_on_a_clip_s_vector_do_not_start_at_zero():
+    truth = build(pav.Gaussian(SIZE, scale=3))
+    clips = [truth.simulate(20, seed) for seed in range(12)]
+    fit = pav.fit(pav.Coupled(pav.Markov(1), rows=Linear(pav.Gaussian(SIZE))), clips, passes=15)
+    assert fit.model.infer(clips).bound > truth.infer(clips).bound - 0.1
+
+
+def test_inference_settles_with_one_state_and_two_variables():
+    class Twice(Linear):
+        def model(self, observed, state, latent, other):
+            return super().model(observed, state, latent + other)
+
+    (stream := Twice(pav.LinearGaussian(SIZE))).other = pav.Gaussian(SIZE, scale=3)
+    posterior = (model := pav.Coupled(pav.Independent(1), rows=stream)).infer(model.simulate(30, 0))
+    assert posterior.refined(50).bound - posterior.bound < 0.1
+
+
+@pytest.mark.parametrize("how", ["ignored", "missing"])
+def test_switching_dynamics_that_nothing_observes_say_nothing_of_the_state(how):
+    model = pav.Coupled(pav.Markov(2), rows=Linear(LATENTS["switching"]()), level=pav.Features(1))
+    model.rows.latent.noise = torch.tensor([0.01, 1])[:, None, None] * torch.eye(SIZE)
+    clip = model.simulate(40, 0)
+    if how == "ignored":
+        model.rows.weight = 0
+    else:
+        clip["rows"][1:] = torch.nan
+    torch.testing.assert_close(
+        model.infer(clip).probs["state"][1:],
+        model.infer({"level": clip["level"]}).probs["state"][1:],
+        atol=1e-3,
+        rtol=0,
+    )
+
+
+def test_a_checkpoint_holds_no_evidence_about_a_chain_and_resumes(tmp_path):
+    sizes, truth = [], build(pav.LinearGaussian(SIZE))
+    for frames in (50, 500):
+        store, clip = Checkpoint(tmp_path / f"{frames}.checkpoint", seconds=0), truth.simulate(frames, 0)
+        first, again = (pav.fit(build(pav.LinearGaussian(SIZE)), clip, passes=3, checkpoint=store) for _ in range(2))
+        assert again.bound == first.bound
+        sizes.append((tmp_path / f"{frames}.checkpoint").stat().st_size)
+    assert sizes[1] < sizes[0] + 200
+
+
+def test_compare_leaves_out_the_engine_that_cannot_fit_it():
+    model = build(pav.Gaussian(SIZE), 2)
+    assert list(pav.compare(model, model.simulate(60, 0), passes=1, progress=False).fits) == ["em", "svi", "hybrid"]
 
 
 def test_dynamics_that_grow_survive_a_long_gap():

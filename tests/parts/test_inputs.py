@@ -87,6 +87,8 @@ def test_observe_may_return_inputs_and_a_recording_may_carry_them():
 
     recording = pav.Recording.from_arrays(np.ones(48_000, "f")).with_inputs(take=5)
     model = pav.fit(pav.Coupled(pav.Independent(1), level=Level()), recording).model
+    times = recording.with_inputs(time=recording.times).excerpt(1, 2)
+    np.testing.assert_allclose(times.inputs["time"], times.times)
     assert model.level.slope.tolist() == pytest.approx([3, 2], abs=1e-3)
 
 

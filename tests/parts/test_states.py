@@ -173,6 +173,7 @@ def test_two_lips_each_follow_a_chain_and_a_file_keeps_that(tmp_path):
         (lambda: pav.Coupled(pav.Markov(2), level=pav.Features(1).on("left")), "chains are: none"),
         (lambda: pav.Factorial(left=pav.Markov(2), right=pav.SemiMarkov(2)), "no inputs or durations"),
         (lambda: pav.Coupled(pav.Chain(2), level=pav.Features(1)).simulate(), "must define log_transitions"),
+        (lambda: type("Raw", (pav.Chain,), {"log_transitions": lambda _: torch.eye(2)})(2).paths([3]), "sum to one"),
         (lambda: pav.Coupled(pav.LinearGaussian(2), level=pav.Features(1)), "takes a state"),
         (lambda: pav.Coupled(Driven(2), level=pav.Features(1)).simulate(), "simulating needs inputs"),
         (lambda: model_of("driven")[0].infer({"level": torch.ones(2, 2)}), "needs the input 'push'"),

@@ -153,7 +153,7 @@ def guide(bench: Bench, name: str) -> Iterator[Outcome]:
         return
     posterior = bench.posterior(bench.repeated([name], few=True))
     for site in _slopes(posterior, name):
-        if site in bench.model.streams[name].analysis.unguided:
+        if site in bench.model.streams[name].program_analysis.unguided:
             yield f"{name}.{site}", "skipped", "it has the automatic guide, which need not be optimal"
             continue
         slope = bias(partial(_slope, posterior, name, site), _SLOPE_TOLERANCE)

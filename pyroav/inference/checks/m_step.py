@@ -81,7 +81,7 @@ def stationarity(bench: Bench, name: str) -> Iterator[Outcome]:
     for parameter in closed:
         new = copy.deepcopy(bench.model)
         moved, slope = _update(new, name, statistics, [parameter]), _slope(new, old, [parameter])
-        derived = getattr(new.parts()[name], "analysis", None) and new.parts()[name].analysis.derived
+        derived = getattr(new.parts()[name], "program_analysis", None) and new.parts()[name].program_analysis.derived
         if derived and parameter.partition(".")[2] in derived.floored:
             sound = False
             yield parameter, "skipped", "a state has too few of these frames, so its derived update stops at a floor"

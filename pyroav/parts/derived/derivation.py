@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from pyroav.parts.stream import Stream
 
 MOST_REGRESSORS = 256
-_MOST_TESTED_STATES = 64
+_MOST_TESTED_STATES, _COPIES = 32, 6
 
 
 @torch.enable_grad()
@@ -69,7 +69,8 @@ def _evidence(twin: "Stream", observed: Tensor, regressors: Regressors, states: 
     for name, site in sites.items():
         base = programs.unwrapped(site["fn"])
         is_vector = isinstance(base, distributions.MultivariateNormal) and site["fn"].event_dim == 1
-        if not site["is_observed"] or _uses(site["value"], {"rows": rows}):
+        plain = site["is_observed"] and site["mask"] is None and isinstance(site["scale"], float) and site["scale"] == 1
+        if not plain or _uses(site["value"], {"rows": rows}):
             return None
         if is_vector or isinstance(base, distributions.Normal):
             forms[name] = NormalSite(regressors)
@@ -83,9 +84,10 @@ def _evidence(twin: "Stream", observed: Tensor, regressors: Regressors, states: 
 
 @torch.no_grad()
 def _agrees(forms: DerivedForms, twin: "Stream", observed: Tensor) -> bool:
-    """Whether the evidence is the program's own log density, at inputs far from the probes."""
+    """Whether the evidence is the program's own log density, at inputs of every size, so that no clamp is missed."""
+    observed = torch.cat([observed] * _COPIES)
     frames, tested = len(observed), torch.randperm(forms.states)[:_MOST_TESTED_STATES]
-    sizes = torch.logspace(-1, 1.5, frames, dtype=torch.float64)[:, None]
+    sizes = torch.logspace(-3, 9, frames, dtype=torch.float64)[:, None]
     given = forms.regressors.named(sizes * torch.randn(frames, forms.regressors.size))
     known: dict[str, Any] = {"state": torch.ones(frames, forms.states, dtype=torch.float64), **given}
     for name in twin.variables:

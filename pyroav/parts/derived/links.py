@@ -27,6 +27,7 @@ _FUNCTIONS: dict[str, tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Tenso
     "precision": (torch.reciprocal, torch.reciprocal),
     "log": (torch.exp, _log),
     "log deviation": (lambda value: (2 * value).exp(), lambda value: _log(value) / 2),
+    "log precision": (lambda value: (-value).exp(), lambda value: -_log(value)),
     "softplus": (softplus, _unsoftened),
     "softplus deviation": (lambda value: softplus(value).square(), lambda value: _unsoftened(value.sqrt())),
     "logit": (torch.sigmoid, lambda value: value.logit(1e-15)),
