@@ -23,6 +23,7 @@ Power = Float[Tensor, "frames bins"]
 _NOISE_FRAMES = 4500  # more of a noise sample would fill memory, and outnumber the recording's own noise
 SEPARATED = "separated_speech"  # the stream that adapting adds, to observe the separator
 _FRAMES_PER_STATE = 18
+_QUIET, _OWN_VOICE_FLOOR = 0.05, 0.003
 _POWER_FLOOR = 0.1  # of the interference's mean power, so that near-empty bands do not decide the state
 
 
@@ -74,6 +75,21 @@ def from_pauses(model: Coupled, data: Frames, sample: Observed | None) -> Poster
     audio.calibrate(data.values["audio"], known["state"], sample, **audio.inputs_for("calibrate", known))
     audio.weight = weight
     return adapt(model, data, passes(model)) if passes(model) else posterior.refined()
+
+
+@torch.no_grad()
+def against_own_voice(posterior: Posterior) -> Posterior:
+    """Give the interference the talker's own states, at the level that it was found to have, and infer again."""
+    audio = posterior.model.streams["audio"]
+    if not isinstance(audio, SpeechInNoise) or audio.variables or not audio.learns("noise_variance"):
+        return posterior
+    spectra, level = audio.variance, (audio.noise_state.probs @ audio.noise_variance).mean()
+    usual = posterior.known("audio")["state"].mean(0) @ spectra.mean(1)
+    use = (spectra.mean(1) > _QUIET * usual) + _QUIET  # it is heard in the talker's pauses, so it is seldom silent
+    audio.resize_noise(len(spectra))
+    audio.noise_state.probs = use / use.sum()
+    audio.noise_variance = level * (spectra / (audio.noise_state.probs @ spectra.mean(1)) + _OWN_VOICE_FLOOR)
+    return posterior.model.infer(posterior.data)
 
 
 def frames_needed(model: Coupled) -> int:

@@ -8,7 +8,7 @@ from torch import Tensor
 from pyroav.enhancer.filterbank import RUMBLE_BANDS, Bands, envelope, fine
 from pyroav.enhancer.network import Masks
 from pyroav.enhancer.result import Probability
-from pyroav.enhancer.series import moving
+from pyroav.enhancer.series import delayed, moving
 from pyroav.parts import Coupled, Features
 from pyroav.parts.fixed_chains import FixedChain
 
@@ -67,8 +67,9 @@ def speaking(bands: Bands, mask: Bands, seen: Float[Tensor, " frames"] | None) -
     """From the loudness of what was kept, and the standardised loudness that the lips predict, if any."""
     kept = mask**2 * bands
     loudness = envelope(kept, 3 * kept.mean(0) + 0.4 * bands.mean(0))[:, 1:].mean(1)
-    level = (moving(loudness, 5) / 0.05 + 1e-3).log() + (0 if seen is None else seen)
+    level = (moving(loudness, 5) / 0.075 + 1e-3).log() + (0 if seen is None else delayed(seen, 3))
     share = _decibels(moving(_energy(kept), 51), moving(_energy(bands), 51))
     level = level + (share - _RESIDUE_DB).clamp_max(0) / 3
-    level = torch.nn.functional.max_pool1d(level[None], 7, 1, 3)[0]
+    # A hangover: words start sharply, with the lips ahead of them, and fade away.
+    level = delayed(torch.nn.functional.max_pool1d(level[None], 7, 1, 3)[0], 2)
     return _probability_on(level, _SILENT, _SPEAKING, deviation=1.4, switch=0.004)

@@ -27,7 +27,7 @@ from pyroav.errors import InputError
 from pyroav.media import Recording
 
 _ROUNDS = 1
-_UNAIDED_READING = 6  # times its weight, when no separator has placed the noise and the lips must
+_UNAIDED_READING = 8  # times its weight, when no separator has placed the noise and the lips must
 _FEWEST_ENROLLED_FRAMES = 450  # under 9 s, the enrolment covers fewer of the talker's sounds than the recording does
 
 
@@ -140,7 +140,11 @@ class _Run:
         if masks is None:
             if READING in model.streams:
                 model.streams[READING].weight *= _UNAIDED_READING
-            return adaptation.expectations(adaptation.from_pauses(model, model.frames(observed), self.sample))
+            posterior = adaptation.from_pauses(model, model.frames(observed), self.sample)
+            own_voice = (
+                stages.separator is not None and request.recipe.noise_states is None
+            )  # a separator gives no masks only then
+            return adaptation.expectations(adaptation.against_own_voice(posterior) if own_voice else posterior)
         mask = masks[..., 0] @ stages.to_columns
         if not enrolled:
             start_states(model, model.frames(observed | {"audio": mask * observed["audio"]}))
