@@ -19,6 +19,7 @@ from pyroav.parts.stream import Stream
 
 Spectrum = Complex[Tensor, "frames bins"]
 _FLOOR = 1e-8  # of the mean power: below a studio's noise, above digital silence
+_STEADY_RANGE = 4  # times the power of the quietest tenth of the frames
 _GAIN_STEPS = 30
 _EULER = 0.5772156649
 
@@ -159,7 +160,8 @@ class Speech(Stream):
         Maximum likelihood would not do for the gain. One Gaussian cannot explain another talker's peaks, so the
         likelihood turns the speech up by about 8 dB to cover them.
         """
-        pauses = _pauses(power(observed), belief @ self.variance.log().mean(1))
+        steady = sample is None and self.noise_variance.dim() == 1
+        pauses = _pauses(power(observed), belief @ self.variance.log().mean(1), steady)
         self.start_environment(observed, belief.mean(0), pauses, sample)
 
     def start_environment(
@@ -191,14 +193,20 @@ class Speech(Stream):
         return noise if self.learns("noise_variance") else self.noise_variance
 
 
-def _pauses(heard: Float[Tensor, "frames bins"], expected_level: Float[Tensor, " frames"]) -> Tensor:
-    """The quarter of the frames where speech is least expected."""
+def _pauses(heard: Float[Tensor, "frames bins"], expected_level: Float[Tensor, " frames"], steady: bool) -> Tensor:
+    """The quarter of the frames where speech is least expected.
+
+    Steady noise is never far above the quietest frames, so a louder one is speech whatever the lips seem to say.
+    """
     sounding = heard.sum(1) > 0
     if sounding.any():
         heard, expected_level = heard[sounding], expected_level[sounding]
     # The heard level breaks ties, which is all there is to go by when no other stream is present.
     order = (expected_level + 0.1 * (heard + _FLOOR * _level(heard)).log().mean(1)).argsort()
-    return heard[order[: len(order) // 4 + 1].sort().values]
+    levels, count = heard.mean(1), len(order) // 4 + 1
+    if steady:
+        order = order[levels[order] <= _STEADY_RANGE * levels.kthvalue(len(order) // 10 + 1).values]
+    return heard[order[:count].sort().values]
 
 
 def _level(heard: Tensor) -> Tensor:

@@ -111,6 +111,16 @@ def test_a_rival_s_frozen_spectra_are_kept(scene, how, tmp_path):
         pav.enhance(model, scene.noisy, recipe=pav.Recipe(noise_states=5))
 
 
+def test_lips_that_miss_the_pauses_do_not_make_speech_into_noise():
+    speech = pav.Coupled(pav.Independent(2), audio=pav.Speech(50)).audio
+    speech.variance, speech.noise_variance = torch.tensor([[0.01], [100.0]]).expand(2, 50), 1.0
+    loud = torch.arange(400) % 4 > 0
+    with seeded(0):
+        heard = speech.model(None, loud.long()).detach()
+    speech.calibrate(heard, torch.eye(2)[(~loud).long()], None)
+    assert speech.noise_variance.mean().item() == pytest.approx(1, abs=0.1)
+
+
 def trained_by_stock_svi():
     model = pav.Coupled(pav.Markov(3), audio=pav.Speech(4))
     data = model.frames(toy("audio").simulate(50, 0))
