@@ -31,6 +31,7 @@ WARM_UP_STEPS, DECAY_SHARE = 50, 0.8
 STALEST = 4  # updates by other workers that a gradient may have missed
 CURRICULUM_STEPS, SYLLABLES_FROM = 9000, 15_500
 CONTINUED_RATE = 0.2  # of the peak learning rates, in a run that starts from trained weights
+CONTINUED_SHARE = 0.75  # of the way from those weights to where the run ends, since it forgets a little
 CHECKPOINT_SECONDS = 60
 COMBS = harmonic_combs()
 
@@ -186,6 +187,9 @@ def main():
         if time.monotonic() - saved > CHECKPOINT_SECONDS or progress.value >= 1:
             weights, saved = {name: stored.clone() for name, stored in network.state_dict().items()}, time.monotonic()
             save(weights | {"position": torch.tensor([steps.value, seconds])}, checkpoint)
+            if options.start:
+                before = load_file(options.start)
+                weights = {name: before[name].float().lerp(now, CONTINUED_SHARE) for name, now in weights.items()}
             save({name: stored.half() for name, stored in weights.items()}, options.work / "network.safetensors")
 
 

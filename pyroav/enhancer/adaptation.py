@@ -133,8 +133,13 @@ def expectations(posterior: Posterior, floor: float = 0.0) -> Adapted:
 
 
 @torch.no_grad()
-def from_separation(model: Coupled, observed: dict[str, Tensor], mask: Power, sample: Observed | None) -> Adapted:
-    """Adapt in place, with the noise started from what `mask` takes out of the audio, and the level from the rest."""
+def from_separation(
+    model: Coupled, observed: dict[str, Tensor], mask: Power, sample: Observed | None, enrolled: bool
+) -> Adapted:
+    """Adapt in place, with the noise started from what `mask` takes out of the audio, and the level from the rest.
+
+    That rest is also evidence about `enrolled` states. States that were learned from it would count it twice.
+    """
     audio, heard = model.streams["audio"], power(observed["audio"])
     speech, rest = mask**2 * heard, (1 - mask) ** 2 * heard
     if not isinstance(audio, Speech):
@@ -148,8 +153,9 @@ def from_separation(model: Coupled, observed: dict[str, Tensor], mask: Power, sa
     audio.start_environment(data.values["audio"], use, rest + floor, None)
     audio.set_floor("noise_variance", floor)
     audio.gain = ((speech.mean() + 0.01 * heard.mean() + 1e-12) / (use @ audio.variance).mean()).sqrt()
-    model.add_module(SEPARATED, _separated_stream(audio, floor))
-    data = data.including(Frames.join([{SEPARATED: (speech + floor).sqrt().to(observed["audio"])}]))
+    if enrolled:
+        model.add_module(SEPARATED, _separated_stream(audio, floor))
+        data = data.including(Frames.join([{SEPARATED: (speech + floor).sqrt().to(observed["audio"])}]))
     return expectations(adapt(model, data, passes(model)), floor)
 
 

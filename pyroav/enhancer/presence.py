@@ -12,7 +12,7 @@ from pyroav.enhancer.series import delayed, moving
 from pyroav.parts import Coupled, Features
 from pyroav.parts.fixed_chains import FixedChain
 
-_NOISE_DB, _RIVAL_DB = (-31.0, -17.0), (-35.0, -10.0)  # against the talker, when absent and when present
+_NOISE_DB, _RIVAL_DB = (-29.0, -15.0), (-35.0, -10.0)  # against the talker, when absent and when present
 _KNOCK_HERTZ, _KNOCK_FRAMES = 500, 51
 _RESIDUE_DB = -14.0  # of a second's power: if less is kept, it is likelier to be what is left of a noise
 _RUMBLE_SHARE = 0.25  # of the interference's power, at most

@@ -148,7 +148,7 @@ class _Run:
         mask = masks[..., 0] @ stages.to_columns
         if not enrolled:
             start_states(model, model.frames(observed | {"audio": mask * observed["audio"]}))
-        return adaptation.from_separation(model, observed, mask, self.sample)
+        return adaptation.from_separation(model, observed, mask, self.sample, enrolled)
 
 
 def _with_talker(mask: Bands, masks: Masks | None) -> Masks:
