@@ -94,8 +94,9 @@ def analyse(
     predicted = stages.lip_predictor(recording) if stages.lip_predictor and shows_lips(recording) else None
     if stages.separator is None:  # the model has to be taken at its word
         return Analysis(None, Identity(torch.tensor([1.0, 0.0]), 1.0, 1.0, 0), None, predicted)
-    assignment, visible = Assignment(mixture.bands, stages.separator(mixture)), recording.lips_visible
+    visible = recording.lips_visible
     seen = None if predicted is None else seen_loudness(predicted, visible)
+    assignment = Assignment(mixture.bands, stages.separator(mixture), seen)
 
     def identity() -> Identity:
         voices = assignment.masks[..., :2].movedim(-1, 0) ** 2 * mixture.bands

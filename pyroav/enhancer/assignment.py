@@ -23,6 +23,8 @@ _SOUNDING = 0.04  # of the voices' mean power
 _SESSION_VARIANCE = 0.25  # of a voice's embedding between recordings
 _FALSE_OVERLAP, _TRUE_OVERLAP = 0.02, 0.35  # the usual share of steps on which both outputs sound, for one voice or two
 _MOST_ALIKE = 3.0  # in log odds: the embedder cannot tell similar people apart
+_MOST_UNLIKE = 3.0  # nor has it heard anybody cry out or laugh
+_STEPS_PER_SAMPLE = 2  # of the lips, that are worth one independent sample
 _SECOND_VOICE = 0.25  # its prior
 
 
@@ -67,8 +69,10 @@ class Assignment:
         posterior: of `assignment_model`, on steps of 100 ms.
     """
 
-    def __init__(self, bands: Bands, masks: Masks) -> None:
-        self.bands, self._masks = bands, masks
+    def __init__(self, bands: Bands, masks: Masks, seen: Float[Tensor, " frames"] | None = None) -> None:
+        """`seen` is the standardised loudness that the lips predict."""
+        self.bands, self._masks, self._settled = bands, masks, False
+        self._seen = None if seen is None else _by_step(seen) / STEP_FRAMES
         first, second = masks[..., 0], masks[..., 1]
         level = speech_power((first + second) ** 2 * bands).mean() + 1e-3 * speech_power(bands).mean() + 1e-30
         embeddings, precisions = pretrained.embedder()(torch.stack([first, second]) ** 2 * bands / (2 * level))
@@ -112,20 +116,39 @@ class Assignment:
         by_step = torch.tensordot(self.posterior.probs["state"], ownership(self.bands), 1)
         return resampled(by_step, (torch.arange(len(self.bands)) - STEP_FRAMES // 2) / STEP_FRAMES)
 
+    def _both_seen(self) -> float:
+        """The log odds that the mouth speaks, and does not rest, while the voice that it follows less sounds alone."""
+        if self._seen is None:
+            return 0.0
+        sounding = self._observed["sounding"]
+        owners = torch.tensordot(self.posterior.probs["state"], ownership(sounding), 1)
+        alone = ((sounding * (1 - sounding.flip(1)))[:, None] @ owners)[:, 0]
+        kinds = torch.cat([alone, (1 - sounding).prod(1, keepdim=True)], 1)
+        means = self._seen @ kinds / (kinds.sum(0) + 1)
+        main = int(((means[:2] - means[2]) * kinds[:, :2].sum(0)).argmax())
+        contrast, middle = (means[main] - means[2]).relu(), (means[main] + means[2]) / 2
+        return float(contrast * (kinds[:, 1 - main] @ (self._seen - middle))) / _STEPS_PER_SAMPLE
+
     @property
     def second_voice(self) -> float:
         """The probability that there are two people, and not one whose syllables were sorted into two kinds."""
         first, second = (VoiceEvidence(*one) for one in zip(*self.evidence, strict=True))
         overlap = self._overlap * (1 / _FALSE_OVERLAP - 1 / _TRUE_OVERLAP) + math.log(_FALSE_OVERLAP / _TRUE_OVERLAP)
-        alike = first.same_as(second).clamp_max(_MOST_ALIKE)
+        alike = first.same_as(second).clamp(-_MOST_UNLIKE, _MOST_ALIKE) + self._both_seen()
         return float(torch.sigmoid(overlap - alike + math.log(_SECOND_VOICE / (1 - _SECOND_VOICE))))
 
     @property
+    def voices(self) -> Float[Tensor, "frames bands 2"]:
+        """Each voice's mask, if they are two people's."""
+        return self._masks[..., :2] @ self.owners
+
+    @property
     def masks(self) -> Masks:
-        """Voice 0, voice 1 and the noise. If there is one person, the louder voice has both."""
-        voices, two = self._masks[..., :2] @ self.owners, self.second_voice
-        louder = torch.eye(2)[speech_power(voices.movedim(-1, 0) ** 2 * self.bands).sum(1).argmax()]
-        return torch.cat([two * voices + (1 - two) * voices.sum(-1, keepdim=True) * louder, self._masks[..., 2:]], -1)
+        """Voice 0, voice 1 and the noise. If there is one person, the talker has both; until then, the louder."""
+        voices, two = self.voices, self.second_voice
+        louder = int(speech_power(voices.movedim(-1, 0) ** 2 * self.bands).sum(1).argmax())
+        one = voices.sum(-1, keepdim=True) * torch.eye(2)[0 if self._settled else louder]
+        return torch.cat([torch.lerp(one, voices, two), self._masks[..., 2:]], -1)
 
     def settle(self, talker: int, seen: Envelope | None, trust: float, known: VoiceEvidence | None) -> None:
         """Make `talker` voice 0, with what is known of their voice and their lips.
@@ -146,3 +169,4 @@ class Assignment:
             model.voice.mean = model.voice.known_total / (1 + model.voice.known_precision)
             starts.append(model.infer(self._observed).probs["state"])
         self.posterior = max((self._fitted(start, trust, known) for start in starts), key=em.objective)
+        self._settled = True

@@ -60,6 +60,15 @@ def test_voices_that_swap_outputs_are_put_back(voices):
     assert min(errors) < 0.1 * ((swapped - masks).abs() * weight).sum()
 
 
+def test_a_voice_that_is_seen_to_be_spoken_is_the_talker_s_however_it_sounds(voices):
+    second_s_turn = (torch.arange(voices.shape[1]) // 150 % 2 == 1)[:, None]
+    turns = torch.stack([voices[0] * ~second_s_turn, voices[1] * second_s_turn, 1e-6 + 0 * voices[0]], -1)
+    bands, masks = turns.sum(-1), turns / turns.sum(-1, keepdim=True)
+    both, one = (Assignment(bands, masks, standard(loudness(envelope(seen)))) for seen in (bands, turns[..., 0]))
+    assert both.second_voice < 0.05
+    assert one.second_voice > 0.95
+
+
 def posterior(voices, seen=None, known=None, may_be_silent=False):
     evidence = VoiceEvidence(40 * torch.eye(2, DIMENSIONS), torch.full((2,), 10.0))
     return identify(voices, evidence, seen, torch.ones(voices.shape[1], dtype=torch.bool), known, may_be_silent)
