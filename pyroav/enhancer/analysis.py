@@ -38,12 +38,14 @@ class Analysis(NamedTuple):
         masks: with the likelier voice first, as in `identity`; None if the voices cannot be sorted by sound.
         voice: the evidence about that voice's embedding.
         predicted: the envelope that the lips predict, in step with the sound; None if they are not seen.
+        second_voice: the probability that the other voice is another person's.
     """
 
     masks: Masks | None
     identity: Identity
     voice: VoiceEvidence | None
     predicted: Envelope | None
+    second_voice: float = 1.0
 
 
 def windows(recording: Recording, context: int = CONTEXT_FRAMES) -> Iterator[Window]:
@@ -118,4 +120,5 @@ def analyse(
         found._replace(voices=found.voices[order]),
         VoiceEvidence(total[talker], precision[talker]),
         None if predicted is None else delayed(predicted, found.lag),
+        assignment.second_voice,
     )

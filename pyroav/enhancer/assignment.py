@@ -134,7 +134,7 @@ class Assignment:
         """The probability that there are two people, and not one whose syllables were sorted into two kinds."""
         first, second = (VoiceEvidence(*one) for one in zip(*self.evidence, strict=True))
         overlap = self._overlap * (1 / _FALSE_OVERLAP - 1 / _TRUE_OVERLAP) + math.log(_FALSE_OVERLAP / _TRUE_OVERLAP)
-        alike = first.same_as(second).clamp(-_MOST_UNLIKE, _MOST_ALIKE) + self._both_seen()
+        alike = (first.same_as(second).clamp(-_MOST_UNLIKE, _MOST_ALIKE) + self._both_seen()).clamp_max(_MOST_ALIKE)
         return float(torch.sigmoid(overlap - alike + math.log(_SECOND_VOICE / (1 - _SECOND_VOICE))))
 
     @property

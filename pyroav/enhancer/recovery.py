@@ -61,7 +61,7 @@ class _Run:
         analysis = analyse(self.stages, recording, mixture, self.voice, self.is_enrolled and self.voice is not None)
         read = self._read_lips(recording, mixture, analysis)
         masks, adapted = self._masks(recording, mixture, analysis, read)
-        sources = self._sources(mixture, masks, analysis.identity)
+        sources = self._sources(mixture, masks, analysis)
         present = presence.interference(mixture.bands, sources)
         speaking = presence.speaking(mixture.bands, masks[..., 0], read.loudness(recording.lips_visible))
         decisions = self._decisions(recording, analysis.identity, speaking, present[:, 0])
@@ -97,9 +97,10 @@ class _Run:
                 masks = _with_talker(adapted.mask @ stages.to_bands, masks)
         return cast(Masks, masks), adapted
 
-    def _sources(self, mixture: Mixture, masks: Masks, identity: Identity) -> Masks:
+    def _sources(self, mixture: Mixture, masks: Masks, analysis: Analysis) -> Masks:
         """What is the talker's, what is another voice's, and the noise."""
-        kept = masks[..., :2] @ identity.kept
+        first, second = analysis.identity.kept
+        kept = masks[..., :2] @ torch.stack([first, second.maximum(first * (1 - analysis.second_voice))])
         rival = masks[..., :2].sum(-1) - kept
         if steps := self.request.recipe.steps:
             kept = fine_tuned(mixture, kept, steps)
