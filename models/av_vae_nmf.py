@@ -1,6 +1,6 @@
 """A lip-conditioned VAE for the speech, and NMF noise that is fitted on the recording.
 
-    code | lips ~ N(prior(lips), I)        speech ~ CN(0, gain level_t exp(decoder(code)))
+    code | lips ~ N(prior(lips), I)        speech ~ CN(0, gain exp(decoder(code)))
     noise ~ CN(0, activations_t spectra)
 
 After Leglaive, Girin and Horaud (2018) and Sadeghi et al. (2020), with gradients in place of Monte Carlo EM.

@@ -53,7 +53,7 @@ class Enhancer(Holder):
     """
 
     filters_by_state = False
-    default_passes: int | None = None  # of EM, in `fit`
+    default_passes = 10  # of EM, in `fit`, where there are five copies of the enrolment to pass over
 
     def __init__(
         self,
@@ -191,7 +191,8 @@ class Enhancer(Holder):
         whole = cast(Coupled, self)  # to a `Fit`, it stands in for the model that it holds
         if not are_recordings(clips):
             return replace(inference.fit(self.coupled, self.frames(clips), workers=workers, **options), model=whole)
-        if options.get("passes") is None and options.get("method") in (None, "em"):
+        closed = all(part.wrote("update") for part in self.coupled.streams.values())
+        if options.get("passes") is None and options.get("method") in (None, "em") and closed:
             options["passes"] = self.default_passes
         options["checkpoint"] = options.get("checkpoint") if workers.leads else None
         recordings = selection.at_most(enrolment.LONGEST_FRAMES, clips, workers)

@@ -43,7 +43,7 @@ class Identity(NamedTuple):
     @property
     def kept(self) -> Float[Tensor, " 2"]:
         """How much of each voice to keep. In doubt, both are."""
-        return (_CAUTION * self.voices / (1 - self.voices + 1e-9)).clamp_max(1)
+        return (_CAUTION * self.voices / (1 - self.voices).clamp_min(1e-9)).clamp_max(1)
 
 
 def _lip_evidence(

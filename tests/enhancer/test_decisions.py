@@ -14,7 +14,7 @@ from pyroav.enhancer import presence
 from pyroav.enhancer.assignment import Assignment, VoiceEvidence
 from pyroav.enhancer.embedder import DIMENSIONS, log_evidence
 from pyroav.enhancer.filterbank import band_power, envelope, loudness
-from pyroav.enhancer.identity import identify
+from pyroav.enhancer.identity import Identity, identify
 from pyroav.enhancer.series import delayed, standard
 from pyroav.enhancer.voice_tracks import assignment_model
 
@@ -86,6 +86,10 @@ def test_the_lips_choose_the_voice_and_find_its_lag(voices, talker, lag):
 def test_with_nothing_to_go_by_equal_voices_are_both_kept_and_a_faint_one_is_not(voices):
     assert posterior(voices).kept.tolist() == [1, 1]
     assert posterior(voices * torch.tensor([0.01, 1])[:, None, None]).kept.tolist() == pytest.approx([0, 1], abs=0.01)
+
+
+def test_a_probability_that_rounds_to_over_one_keeps_its_voice():
+    assert Identity(torch.tensor([1.0000001, 0.0]), 1.0, 1.0, 0).kept.tolist() == [1, 0]
 
 
 def test_a_stranger_is_removed_only_if_the_lips_say_that_it_is_not_the_face_s_voice(voices):
