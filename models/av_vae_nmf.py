@@ -49,7 +49,7 @@ class VaeInNmf(pav.Stream):
         self.spectra = 1e-4 * self.typical
 
     def calibrate(self, observed, belief, sample):
-        heard, self.trust = observed.abs().square(), 0.05  # bins are far from independent, and would drown the prior
+        heard, self.trust = observed.abs().square(), 0.1  # bins are far from independent, and would drown the prior
         noise = heard.mean(0) / 2 if sample is None else sample.abs().square().mean(0)
         self.gain = (heard.mean(0) - noise).clamp_min(0.1 * heard.mean(0)).sum() / self.typical.sum()
         self.spectra = (noise + 1e-12) * (0.5 + torch.rand(RANK, BINS).to(noise)) / RANK
