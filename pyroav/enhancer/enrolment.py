@@ -19,9 +19,10 @@ from pyroav.enhancer.analysis import analyse, shows_lips, target_envelope, windo
 from pyroav.enhancer.animator import lip_boxes
 from pyroav.enhancer.assignment import VoiceEvidence
 from pyroav.enhancer.embedder import DIMENSIONS
-from pyroav.enhancer.filterbank import Bands, Envelope, fine
+from pyroav.enhancer.filterbank import Bands, Envelope, fine, speech_power
 from pyroav.enhancer.muting import sounding, without_muted_lips
 from pyroav.enhancer.separator import Mixture
+from pyroav.enhancer.series import moving
 from pyroav.enhancer.stages import READING, Stages
 from pyroav.errors import InputError
 from pyroav.inference.corpus import Corpus
@@ -31,6 +32,7 @@ from pyroav.parts import Frames, SpeechInNoise
 
 LONGEST_FRAMES = 30_000  # ten minutes
 _FOLLOWED_FRAMES, _FOLLOWING_SAMPLE = 6000, 750
+_DROWNING = 20  # times the power of loud speech
 Rows = dict[str, Tensor]
 
 
@@ -76,6 +78,12 @@ class Clip(NamedTuple):
     digest: int
 
 
+def _drowned(bands: Bands, mask: Bands) -> Bool[Tensor, " frames"]:
+    """Frames under something so loud that what leaks through the mask would outweigh the speech."""
+    kept, removed = (speech_power(share**2 * bands) for share in (mask, 1 - mask))
+    return moving(removed, 5) > _DROWNING * kept.quantile(0.9)
+
+
 def cleaned(stages: Stages, recordings: Iterable[Recording]) -> Iterator[Clip]:
     """Whatever is not the talker, such as a thump, a hum or a second voice, must not be learned as their voice."""
     for window in chain.from_iterable(windows(recording, context=0) for recording in recordings):
@@ -88,7 +96,9 @@ def cleaned(stages: Stages, recordings: Iterable[Recording]) -> Iterator[Clip]:
         if analysis.identity.kept.min() == 1:
             message = "%s: holds two voices, and nothing says which is the talker's. Both are learned."
             logging.getLogger("pyroav").warning(message, recording.name)
-        speech, live = recording.with_sound(recording.filtered(mask @ fine().spread)), sounding(recording)
+        drowned = _drowned(mixture.bands, mask)
+        mask, live = mask * ~drowned[:, None], sounding(recording) & ~drowned
+        speech = recording.with_sound(recording.filtered(mask @ fine().spread))
         yield Clip(speech, mask**2 * mixture.bands, live, analysis.voice, int.from_bytes(digest))
 
 

@@ -44,3 +44,4 @@ class Request(NamedTuple):
     noise: Recording | None  # a sample of the interference alone
     device: torch.device
     report: Callable[[float], None]  # takes the progress, from 0 to 1
+    two_microphones: bool = False  # whether a second one will improve on the mask

@@ -76,6 +76,8 @@ class WienerFilter(Holder):
             needed = adaptation.frames_needed(model) / recording.front_end.frame_rate
             message = "%s: the model's %d states need an enrolment of %.0f s, and had less, so less is removed."
             logging.getLogger("pyroav").warning(message, recording.name, model.state.widest_output, math.ceil(needed))
+        if request.two_microphones and isinstance(model.audio, Speech):  # they need a rival to be taken for noise
+            model.audio.expects_steady_noise = False
         recording = recording if request.watches else recording.with_mouths(None)
         used = [name for name, stream in model.streams.items() if stream.weight > 0 or name == "audio"]
         observed = {name: rows for name, rows in model.observe(recording, used).items() if rows is not None}

@@ -55,6 +55,7 @@ class Speech(Stream):
     gain: Parameter
     noise_variance: Parameter  # [bins]
     environment: tuple[str, ...] = ("gain", "noise_variance")
+    expects_steady_noise = True  # if not, whatever is heard while the lips rest is noise, however loud
 
     def __init__(self, bins: int = 513, weight: float = 1.0) -> None:
         super().__init__(weight)
@@ -160,7 +161,7 @@ class Speech(Stream):
         Maximum likelihood would not do for the gain. One Gaussian cannot explain another talker's peaks, so the
         likelihood turns the speech up by about 8 dB to cover them.
         """
-        steady = sample is None and self.noise_variance.dim() == 1
+        steady = self.expects_steady_noise and sample is None and self.noise_variance.dim() == 1
         pauses = _pauses(power(observed), belief @ self.variance.log().mean(1), steady)
         self.start_environment(observed, belief.mean(0), pauses, sample)
 

@@ -15,6 +15,7 @@ from pyroav.parts.coupled import seeded
 from pyroav.progress import progress_bar
 from pyroav.tasks.devices import resolve_device
 from pyroav.tasks.locating import load_speaker
+from pyroav.tasks.microphones import differing_channels
 from pyroav.tasks.recordings import NO_FACE, Source, read, report_hidden, require_fitted, require_lips, require_sound
 from pyroav.tasks.synchrony import in_sync
 
@@ -95,7 +96,9 @@ def recover(
     sample = None if noise is None else noise_sample(model, noise)
     with seeded(seed), progress_bar("Enhancing", 1, progress) as report:
         looks = use != "audio" and alpha != 1
-        found = held.recover(recording, Request(recipe, chosen, looks, sample, where, lambda done: report(done, "")))
+        two = differing_channels(recording.sound) is not None
+        request = Request(recipe, chosen, looks, sample, where, lambda done: report(done, ""), two)
+        found = held.recover(recording, request)
     if held.coupled.is_fitted and found.decisions.enrolled.max() < 0.5:
         message = "%s: is unlike the enrolled talker, so the model was not used."
         logging.getLogger("pyroav").warning(message, recording.name)

@@ -65,6 +65,8 @@ def test_a_voice_that_is_seen_to_be_spoken_is_the_talker_s_however_it_sounds(voi
     turns = torch.stack([voices[0] * ~second_s_turn, voices[1] * second_s_turn, 1e-6 + 0 * voices[0]], -1)
     bands, masks = turns.sum(-1), turns / turns.sum(-1, keepdim=True)
     both, one = (Assignment(bands, masks, standard(loudness(envelope(seen)))) for seen in (bands, turns[..., 0]))
+    for assignment in (both, one):  # each output is one voice throughout
+        assignment.posterior.believe("state", 50 * torch.eye(4)[0].expand(len(assignment.posterior.data), -1))
     assert both.second_voice < 0.2
     assert one.second_voice > 0.95
 
