@@ -22,6 +22,7 @@ from pyroav.parts import Coupled, Posterior, Speech
 from pyroav.parts.clips import observed_by
 from pyroav.progress import counted
 
+_FRAMES_TO_FIND_PAUSES = 1000  # after a shorter enrolment, the lips may put the pauses in the middle of speech
 _SMOOTHING_SECONDS = 0.12  # bridges the closures inside words
 _SPEAKING_FROM = 0.35  # of the way from the quietest state to the loudest, in decibels
 _WIDEST_RANGE = 5 * np.log(10)  # 50 dB: digital silence must not drag the threshold into the room's noise
@@ -76,8 +77,11 @@ class WienerFilter(Holder):
             needed = adaptation.frames_needed(model) / recording.front_end.frame_rate
             message = "%s: the model's %d states need an enrolment of %.0f s, and had less, so less is removed."
             logging.getLogger("pyroav").warning(message, recording.name, model.state.widest_output, math.ceil(needed))
-        if request.two_microphones and isinstance(model.audio, Speech):  # they need a rival to be taken for noise
-            model.audio.expects_steady_noise = False
+        if isinstance(model.audio, Speech):
+            if request.two_microphones:  # they need a rival to be taken for noise
+                model.audio.steady_from = math.inf
+            elif (model.frames_learned or math.inf) < _FRAMES_TO_FIND_PAUSES:
+                model.audio.steady_from = 0.0
         recording = recording if request.watches else recording.with_mouths(None)
         used = [name for name, stream in model.streams.items() if stream.weight > 0 or name == "audio"]
         observed = {name: rows for name, rows in model.observe(recording, used).items() if rows is not None}

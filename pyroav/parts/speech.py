@@ -55,7 +55,7 @@ class Speech(Stream):
     gain: Parameter
     noise_variance: Parameter  # [bins]
     environment: tuple[str, ...] = ("gain", "noise_variance")
-    expects_steady_noise = True  # if not, whatever is heard while the lips rest is noise, however loud
+    steady_from = 0.04  # of the mean power: quiet frames above this show steady noise, and not a rival who pauses
 
     def __init__(self, bins: int = 513, weight: float = 1.0) -> None:
         super().__init__(weight)
@@ -161,8 +161,8 @@ class Speech(Stream):
         Maximum likelihood would not do for the gain. One Gaussian cannot explain another talker's peaks, so the
         likelihood turns the speech up by about 8 dB to cover them.
         """
-        steady = self.expects_steady_noise and sample is None and self.noise_variance.dim() == 1
-        pauses = _pauses(power(observed), belief @ self.variance.log().mean(1), steady)
+        steady_from = self.steady_from if sample is None and self.noise_variance.dim() == 1 else math.inf
+        pauses = _pauses(power(observed), belief @ self.variance.log().mean(1), steady_from)
         self.start_environment(observed, belief.mean(0), pauses, sample)
 
     def start_environment(
@@ -194,7 +194,9 @@ class Speech(Stream):
         return noise if self.learns("noise_variance") else self.noise_variance
 
 
-def _pauses(heard: Float[Tensor, "frames bins"], expected_level: Float[Tensor, " frames"], steady: bool) -> Tensor:
+def _pauses(
+    heard: Float[Tensor, "frames bins"], expected_level: Float[Tensor, " frames"], steady_from: float
+) -> Tensor:
     """The quarter of the frames where speech is least expected.
 
     Steady noise is never far above the quietest frames, so a louder one is speech whatever the lips seem to say.
@@ -205,8 +207,8 @@ def _pauses(heard: Float[Tensor, "frames bins"], expected_level: Float[Tensor, "
     # The heard level breaks ties, which is all there is to go by when no other stream is present.
     order = (expected_level + 0.1 * (heard + _FLOOR * _level(heard)).log().mean(1)).argsort()
     levels, count = heard.mean(1), len(order) // 4 + 1
-    if steady:
-        order = order[levels[order] <= _STEADY_RANGE * levels.kthvalue(len(order) // 10 + 1).values]
+    if (quiet := levels.kthvalue(len(order) // 10 + 1).values) >= steady_from * levels.mean():
+        order = order[levels[order] <= _STEADY_RANGE * quiet]
     return heard[order[:count].sort().values]
 
 

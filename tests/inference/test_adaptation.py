@@ -117,6 +117,7 @@ def test_lips_that_miss_the_pauses_do_not_make_speech_into_noise():
     loud = torch.arange(400) % 4 > 0
     with seeded(0):
         heard = speech.model(None, loud.long()).detach()
+    speech.steady_from = 0
     speech.calibrate(heard, torch.eye(2)[(~loud).long()], None)
     assert speech.noise_variance.mean().item() == pytest.approx(1, abs=0.1)
 
