@@ -78,10 +78,10 @@ class Clip(NamedTuple):
     digest: int
 
 
-def _drowned(bands: Bands, mask: Bands) -> Bool[Tensor, " frames"]:
+def _drowned(bands: Bands, mask: Bands, live: Bool[Tensor, " frames"]) -> Bool[Tensor, " frames"]:
     """Frames under something so loud that what leaks through the mask would outweigh the speech."""
     kept, removed = (speech_power(share**2 * bands) for share in (mask, 1 - mask))
-    return moving(removed, 5) > _DROWNING * kept.quantile(0.9)
+    return live & (moving(removed, 5) > _DROWNING * kept.where(live, torch.nan).nanquantile(0.9))
 
 
 def cleaned(stages: Stages, recordings: Iterable[Recording]) -> Iterator[Clip]:
@@ -96,8 +96,8 @@ def cleaned(stages: Stages, recordings: Iterable[Recording]) -> Iterator[Clip]:
         if analysis.identity.kept.min() == 1:
             message = "%s: holds two voices, and nothing says which is the talker's. Both are learned."
             logging.getLogger("pyroav").warning(message, recording.name)
-        drowned = _drowned(mixture.bands, mask)
-        mask, live = mask * ~drowned[:, None], sounding(recording) & ~drowned
+        drowned = _drowned(mixture.bands, mask, live := sounding(recording))
+        mask, live = mask * ~drowned[:, None], live & ~drowned
         speech = recording.with_sound(recording.filtered(mask @ fine().spread))
         yield Clip(speech, mask**2 * mixture.bands, live, analysis.voice, int.from_bytes(digest))
 
