@@ -32,7 +32,7 @@ from pyroav.parts import Frames, SpeechInNoise
 
 LONGEST_FRAMES = 30_000  # ten minutes
 _FOLLOWED_FRAMES, _FOLLOWING_SAMPLE = 6000, 750
-_DROWNING = 20  # times the power of loud speech
+_DROWNING = 20  # times the power of loud speech, or of the usual noise if that is more
 Rows = dict[str, Tensor]
 
 
@@ -81,7 +81,8 @@ class Clip(NamedTuple):
 def _drowned(bands: Bands, mask: Bands, live: Bool[Tensor, " frames"]) -> Bool[Tensor, " frames"]:
     """Frames under something so loud that what leaks through the mask would outweigh the speech."""
     kept, removed = (speech_power(share**2 * bands) for share in (mask, 1 - mask))
-    return live & (moving(removed, 5) > _DROWNING * kept.where(live, torch.nan).nanquantile(0.9))
+    loud = kept.where(live, torch.nan).nanquantile(0.9).maximum(removed.where(live, torch.nan).nanmedian())
+    return live & (moving(removed, 5) > _DROWNING * loud)
 
 
 def cleaned(stages: Stages, recordings: Iterable[Recording]) -> Iterator[Clip]:
