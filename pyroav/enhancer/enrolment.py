@@ -19,7 +19,7 @@ from pyroav.enhancer.analysis import analyse, shows_lips, target_envelope, windo
 from pyroav.enhancer.animator import lip_boxes
 from pyroav.enhancer.assignment import VoiceEvidence
 from pyroav.enhancer.embedder import DIMENSIONS
-from pyroav.enhancer.filterbank import Bands, Envelope, fine, speech_power
+from pyroav.enhancer.filterbank import FRONT_END, Bands, Envelope, fine, speech_power
 from pyroav.enhancer.muting import sounding, without_muted_lips
 from pyroav.enhancer.separator import Mixture
 from pyroav.enhancer.series import moving
@@ -80,6 +80,8 @@ class Clip(NamedTuple):
 
 def _drowned(bands: Bands, mask: Bands, live: Bool[Tensor, " frames"]) -> Bool[Tensor, " frames"]:
     """Frames under something so loud that what leaks through the mask would outweigh the speech."""
+    if live.sum() < FRONT_END.frame_rate:  # too little to say how loud the speech is
+        return torch.zeros_like(live)
     kept, removed = (speech_power(share**2 * bands) for share in (mask, 1 - mask))
     loud = kept.where(live, torch.nan).nanquantile(0.9).maximum(removed.where(live, torch.nan).nanmedian())
     return live & (moving(removed, 5) > _DROWNING * loud)
