@@ -35,7 +35,7 @@ def fit(
 ) -> None:
     """Learn a talker from clean video. With a fitted -m, carry on from it. If it is stopped, run it again to resume."""
     from pyroav.datasets import find_clips
-    from pyroav.inference.fitting import check_method
+    from pyroav.inference.plan import check_method
     from pyroav.inference.workers import joined
     from pyroav.tasks import model_files, training
     from pyroav.tasks.checkpoints import Checkpoint

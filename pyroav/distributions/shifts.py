@@ -55,6 +55,23 @@ def correlate(
     return torch.cat(blocks)
 
 
+def window_moments(
+    images: Float[Tensor, "frames height width"], probs: Float[Tensor, "frames shifts"], max_shift: int
+) -> tuple[Float[Tensor, "frames pixels"], Float[Tensor, " frames"]]:
+    """Under a belief over shifts, the expected window and its expected sum of squares.
+
+    Most frames are sure of their shift to the last bit, and their window is simply cut out.
+    """
+    peak, likeliest = probs.max(1)
+    mean = windows(images, likeliest, max_shift).flatten(1)
+    squares, side = mean.square().sum(1), 2 * max_shift + 1
+    if len(unsure := ((peak < 1) | probs.requires_grad).nonzero()[:, 0]):
+        images, probs = images[unsure], probs[unsure]
+        mean = mean.index_copy(0, unsure, correlate(images, probs.view(-1, 1, side, side)).flatten(1))
+        squares = squares.index_copy(0, unsure, (probs * window_sums(images.square(), max_shift)).sum(1))
+    return mean, squares
+
+
 def window_sums(images: Float[Tensor, "frames height width"], max_shift: int) -> Float[Tensor, "frames shifts"]:
     """The sum of each image's window at every shift."""
     side = 2 * max_shift + 1

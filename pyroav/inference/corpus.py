@@ -90,6 +90,12 @@ class Corpus:
             groups[-1].append(run)
         return groups
 
+    @property
+    def has_moving_variables(self) -> bool:
+        """Whether a variable besides the state changes on every pass: it is continuous, or has a prior to learn."""
+        others = [part for name, part in self.model.variables(self.seen).items() if name != "state"]
+        return any(not part.is_discrete or any(p.requires_grad for p in part.parameters()) for part in others)
+
     def chunks(self) -> Iterator[tuple[slice, Frames]]:
         """This worker's frames in order, with the rows that each chunk covers."""
         for runs in self.groups:

@@ -2,27 +2,26 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, cast
 
 import torch
 
-from pyroav.errors import InputError
-from pyroav.inference import bayes, em, sites, start
-from pyroav.inference.adaptation import per_frame
+from pyroav.inference import bayes, sites, start
 from pyroav.inference.corpus import Corpus
-from pyroav.inference.passes import Position, em_passes, hybrid_passes, stepwise_passes, svi_passes
+from pyroav.inference.passes import UNSETTLED_STEPS, Position, heat_after
+from pyroav.inference.plan import Plan, check_method
 from pyroav.inference.result import Fit, Step
 from pyroav.inference.resuming import Resumable, Store, fingerprint
+from pyroav.inference.search import search
 from pyroav.inference.survey import Survey
-from pyroav.inference.svi import Gradients, Stepper
+from pyroav.inference.svi import Stepper
 from pyroav.inference.workers import ALONE, Workers
 from pyroav.parts import Coupled, Posterior
 from pyroav.parts.coupled import seeded
 from pyroav.progress import progress_bar
 
-DEFAULT_PASSES = {"em": 200, "stepwise": 30, "svi": 60, "hybrid": 100}
 _VARIATIONAL_DRAWS = 500
 
 
@@ -37,6 +36,9 @@ def fit(
     clean: bool = True,
     initialise: bool | torch.Tensor | None = None,
     by_gradient: Iterable[str] | str = (),
+    anneal: int | None = None,
+    split_merge: int | None = None,
+    restarts: int = 0,
     seed: int = 0,
     progress: bool = True,
     checkpoint: Store | None = None,
@@ -57,45 +59,25 @@ def fit(
             parameters that were set by hand, or learned in a loop of your own.
             A tensor gives the state that each frame starts in.
         by_gradient: parameters that hybrid should learn by gradient although they have a closed form.
+        anneal: passes of deterministic annealing. EM takes them before its `passes`, and other engines as the first of
+            theirs. By default EM takes 36 when it starts a whole model afresh, unless `passes` is under 50.
+        split_merge: how many split-and-merge moves EM tries after that; by default one for each dead state.
+        restarts: how many more starts EM searches from. It keeps the best.
         seed: fixes the start, the minibatches and every draw.
         checkpoint: where to keep the fit now and then. The same call on the same starting model resumes from it.
         workers: the processes that share the fit, if `data` is only this one's clips.
         gradients: the fields of `Gradients`: batch_size, learning_rate, optimiser, guide and so on.
     """
     check_method(method, workers)
-    frames, options, began = model.frames(data), Gradients(**gradients), time.perf_counter()
+    frames, began = model.frames(data), time.perf_counter()
     corpus = Corpus(model, frames, workers)
     sites.require_valid(model, corpus.data)
-    if not clean and (own := per_frame(model, corpus.data)):
-        raise InputError(f"{min(own)} has a value on each frame, which only adapting learns; fit on clean clips")
-    if method == "stepwise" and any(part.spans_clips for part in model.variables().values()):
-        raise InputError('stepwise EM cannot infer what the frames of a clip or talker share; use method "em"')
-    held = [*model.names(frozen), *(model.environment if clean else ())]
-    with model.frozen(held):
-        lacking = em.without_closed_form(model, corpus.data)
-        asked = method in (None, "hybrid") and set(gradients) - {"batch_size", "block"} and not by_gradient
-        derived = [name for name, stream in model.streams.items() if asked and not stream.wrote("update")]
-        derived = [name for name in model.trainable if name.partition(".")[0] in derived]  # so that options count
-        learned = [
-            name for name in dict.fromkeys((*lacking, *derived, *model.names(by_gradient))) if name in model.trainable
-        ]
-        if not model.trainable:
-            raise InputError("there is nothing to learn: every parameter is frozen")
-    method = method or ("hybrid" if learned else "em")
-    check_method(method, workers)
-    if method in ("em", "stepwise"):
-        if lacking:
-            raise InputError(f'EM cannot fit this model: {next(iter(lacking.values()))}. Use method "hybrid" or "svi"')
-        if by_gradient or set(gradients) - {"batch_size", "block"}:
-            raise InputError(f'{method} takes no gradient steps; use method "svi" or "hybrid" with these options')
-    scheduled = method == "svi" or (method == "hybrid" and bool(learned))
-    if passes is None:
-        passes = DEFAULT_PASSES["em" if method == "hybrid" and not learned else method]
+    afresh = initialise is True or (initialise is None and not model.is_fitted)
+    plan = Plan.of(corpus, method, passes, tolerance, frozen, clean, by_gradient, gradients)
+    plan = plan.searching(anneal, split_merge, restarts, afresh)
+    key = fingerprint(corpus, (plan.settings, initialise, seed)) if checkpoint else ""
 
-    request = method, passes, tolerance, held, clean, learned, initialise, seed, vars(options)
-    key = fingerprint(corpus, request) if checkpoint else ""
-
-    with seeded(seed), progress_bar(method, passes, progress and workers.leads) as report:
+    with seeded(seed), progress_bar(plan.method, plan.expected_passes, progress and workers.leads) as report:
         history: list[Step] = []
         corpus.report = partial(_show, report, history)
         was_started = model.is_fitted
@@ -106,33 +88,27 @@ def fit(
         if model.frames_learned or not was_started:  # of a model that began elsewhere, the count is not known
             model.frames_learned = max(model.frames_learned or 0, corpus.frames)
         model.started.fill_(1)
-        if workers.count > 1:  # other machines may round differently
-            model.load_state_dict(workers.first(model.state_dict()))
-        with model.frozen(held):
-            stepper, position = Stepper(corpus, options, passes) if scheduled else None, Position(corpus)
-            if stepper:
-                bounds = svi_passes(position, stepper) if method == "svi" else hybrid_passes(position, stepper, learned)
-            elif method == "stepwise":
-                bounds = stepwise_passes(position, options.batch_size, options.block)
-            else:
-                bounds = em_passes(position, tolerance)
+        _agree(corpus)
+        with model.frozen(plan.held):
+            stepper = Stepper(corpus, plan.gradients, plan.passes) if plan.takes_gradients else None
+            position = Position(corpus)
             resumable = Resumable(checkpoint, key, position, stepper, history)
-            settled = _run(resumable, bounds, passes, None if scheduled else tolerance, began, method)
+            settled = _run(resumable, plan, began)
             draws = stepper.parameter_guide.draw(_VARIATIONAL_DRAWS) if stepper and stepper.parameter_guide else {}
             bayes.adopt_means(model, draws)
         position.survey = None
         last = Survey.fresh(corpus)
         posterior = last.posterior if last.posterior and workers.count == 1 else model.infer(corpus.sample)
-    if method == "svi":
+    if plan.method == "svi":
         history[-1] = history[-1]._replace(bound=last.objective)
-    return Fit(model, method, posterior, last.census, history, settled, draws)
+    searched = resumable.searched if plan.is_em else plan.search.anneal
+    return Fit(model, plan.method, posterior, last.census, history[searched:], settled, draws, history[:searched])
 
 
-def check_method(method: str | None, workers: Workers = ALONE) -> None:
-    if method is not None and method not in DEFAULT_PASSES:
-        raise InputError(f"unknown method {method!r}; choose from {', '.join(DEFAULT_PASSES)}")
-    if workers.count > 1 and method not in (None, "em"):
-        raise InputError(f"only EM can be shared between workers; run {method} as one process")
+def _agree(corpus: Corpus) -> None:
+    """Take the first worker's parameters, because other machines may round differently."""
+    if corpus.workers.count > 1:
+        corpus.model.load_state_dict(corpus.workers.first(corpus.model.state_dict()))
 
 
 def _show(report: Callable[[float, str], None], history: list[Step], done: float) -> None:
@@ -140,30 +116,38 @@ def _show(report: Callable[[float, str], None], history: list[Step], done: float
     report(max(len(history) - 1, 0), standing + f", {done:.0%} of the frames" * (done < 1))
 
 
-def _run(
-    fit: Resumable, bounds: Iterator[float], passes: int, tolerance: float | None, began: float, title: str
-) -> bool | None:
+def _run(fit: Resumable, plan: Plan, began: float) -> bool | None:
     """Extend the fit's history until it ends. Returns whether it settled."""
-    history, position = fit.history, fit.position
+    history, position, corpus = fit.history, fit.position, fit.position.corpus
 
     def record(bound: float) -> None:
         if not math.isfinite(bound):
-            raise FloatingPointError(f"the bound is {bound} after {len(history)} passes of {title}")
+            raise FloatingPointError(f"the bound is {bound} after {len(history)} passes of {plan.method}")
         history.append(Step(len(history), time.perf_counter() - began, bound))
-        position.corpus.report(1)
+        corpus.report(1)
+
+    def done() -> int:
+        return len(history) - fit.searched - 1
 
     def settled() -> bool:
-        return tolerance is not None and len(history) > 2 and abs(history[-1].bound - history[-3].bound) < 2 * tolerance
+        cold = done() - (0 if plan.is_em else plan.search.anneal)
+        return not plan.takes_gradients and cold > 1 and abs(history[-1].bound - history[-3].bound) < 2 * plan.tolerance
 
     if fit.resume():
         began = time.perf_counter() - history[-1].seconds
     else:
-        position.survey = Survey.fresh(position.corpus)
+        if plan.is_em and plan.search:
+            search(corpus, plan.search, record)
+            _agree(corpus)
+            fit.searched, position.steps = len(history), UNSETTLED_STEPS
+        position.survey = Survey.fresh(corpus)
         record(position.survey.objective)
-    while len(history) <= passes and not settled():
+    bounds = plan.engine(position, fit.stepper)
+    while done() < plan.passes and not settled():
+        position.heat = 0.0 if plan.is_em else heat_after(done(), plan.search.anneal)
         record(next(bounds))
         fit.keep_if_due()
-    return None if tolerance is None or passes < 2 else settled()
+    return None if plan.takes_gradients or plan.passes < 2 else settled()
 
 
 def sample_parameters(

@@ -5,12 +5,13 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import cast
 
-from pyroav.inference import em
+from pyroav.inference import annealing, em
 from pyroav.inference.corpus import Corpus
 from pyroav.inference.survey import Survey
 from pyroav.inference.svi import Stepper
 
-_STEPS_PER_RESTART = 8
+UNSETTLED_STEPS = 3  # from a rough start
+_STEPS_PER_RESTART, _STEPS_PER_DRAW = 8, 3
 
 
 @dataclass
@@ -22,10 +23,16 @@ class Position:
     steps: int = 0
     gain: float = math.inf  # in the bound, by the last step
     running: em.PartStatistics = field(default_factory=dict)
+    heat: float = 0.0  # of the coming pass, from 1 down to 0; whoever runs the passes sets it
+
+
+def heat_after(done: int, anneal: int) -> float:
+    """The annealing schedule. The last of its passes is already cold, so that later ones start from a true E-step."""
+    return max(0.0, 1 - (done + 1) / anneal) if anneal else 0.0
 
 
 def _expect(at: Position, tolerance: float = 0.0) -> float:
-    """An E-step that does not lower the bound. Returns the objective.
+    """An E-step that, when cold, does not lower the bound. Returns the objective.
 
     A belief about a second variable, such as the shift, holds itself in place once it is sharp. So most steps leave
     it alone. At first, now and then, and when the bound settles, it is both updated and started afresh, and the
@@ -34,10 +41,14 @@ def _expect(at: Position, tolerance: float = 0.0) -> float:
     before, corpus = cast(Survey, at.survey), at.corpus
     others = [part for name, part in corpus.model.variables(corpus.seen).items() if name != "state"]
     at.steps += 1
-    due = at.steps < 4 or at.steps % _STEPS_PER_RESTART == 0 or abs(at.gain) < tolerance
-    moves = any(not part.is_discrete or any(p.requires_grad for p in part.parameters()) for part in others)
-    if not all(corpus.model.streams[name].has_closed_form("evidence") for name in corpus.seen):
-        widely = at.steps % _STEPS_PER_RESTART == 2
+    due = at.steps <= UNSETTLED_STEPS or at.steps % _STEPS_PER_RESTART == 0 or abs(at.gain) < tolerance
+    moves = corpus.has_moving_variables
+    traced = not all(corpus.model.streams[name].has_closed_form("evidence") for name in corpus.seen)
+    widely = at.steps % _STEPS_PER_RESTART == 2
+    if at.heat:
+        redraw = at.steps % _STEPS_PER_DRAW == 1
+        at.survey = before.refined(int(moves), traced and at.steps > 2 and not widely, at.heat, redraw)
+    elif traced:
         at.survey = before.refined(int(widely or moves), narrow=not widely)
     elif due and any(part.is_discrete for part in others):
         at.survey = max(before.refined(), Survey.fresh(corpus), key=lambda candidate: candidate.bound)
@@ -65,7 +76,8 @@ def stepwise_passes(at: Position, batch_size: int, block: int) -> Iterator[float
         for batch in at.corpus.batches(batch_size, block):
             at.steps += 1
             rate = min((at.steps + 1) ** -0.6, 1 / batch.scale)
-            at.running = em.combine((1 - rate, at.running), (rate * batch.scale, em.statistics(model.infer(batch))))
+            statistics = em.statistics(annealing.heated(model.infer(batch), at.heat))
+            at.running = em.combine((1 - rate, at.running), (rate * batch.scale, statistics))
             em.update(model, at.running)
         yield Survey.fresh(at.corpus).objective
 
@@ -74,7 +86,7 @@ def svi_passes(at: Position, stepper: Stepper) -> Iterator[float]:
     """Its objective is the mean ELBO of a pass's minibatches."""
     at.survey = None
     while True:
-        yield stepper.run()
+        yield stepper.run(heat=at.heat)
 
 
 def hybrid_passes(at: Position, stepper: Stepper, by_gradient: Collection[str]) -> Iterator[float]:

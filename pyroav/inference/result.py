@@ -26,6 +26,9 @@ class Fit:
         posterior: beliefs about the training frames under the final parameters; if they are many, about a sample.
         census: counts over all the training frames.
         history: the objective at the start and after each pass. SVI's is its mean minibatch ELBO, except at the ends.
+            After a `search`, it starts where that ended.
+        search: the passes of annealing, split-and-merge and restarts, in which the objective may fall. EM's are on
+            a sample if the frames are many.
         converged: whether the fit stopped because the objective had settled; None for engines that run a schedule.
         draws: posterior draws of parameters, [chains, draws, ...], from variational Bayes or NUTS.
     """
@@ -37,6 +40,7 @@ class Fit:
     history: list[Step]
     converged: bool | None
     draws: dict[str, Tensor] = field(default_factory=dict)
+    search: list[Step] = field(default_factory=list)
 
     @property
     def bound(self) -> float:
@@ -51,7 +55,7 @@ class Fit:
     @property
     def dead_states(self) -> list[int]:
         """States that explain one frame or none."""
-        return (self.census.state_use < 1.5).nonzero()[:, 0].tolist()
+        return self.census.dead_states
 
     @property
     def floors_hit(self) -> dict[str, int]:
@@ -69,12 +73,15 @@ class Fit:
         data, state, last = self.census, self.model.state, self.history[-1]
         streams = ", ".join(f"{name} ({type(stream).__name__})" for name, stream in self.model.streams.items())
         ending = {True: ", converged", False: ", not converged", None: ""}[self.converged]
+        passes = f"{last.passes} pass{'es' * (last.passes != 1)}" + f" ({len(self.search)} searching)" * bool(
+            self.search
+        )
         seen = ", ".join(f"{name} on {count / data.frames:.0%}" for name, count in data.seen.items())
         return {
             "model": f"{state.size} states ({type(state).__name__}); {streams}",
             "data": f"{data.frames} frames in {data.clips} clip{'s' * (data.clips > 1)}; {seen}",
-            "engine": f"{self.method}: {last.passes} pass{'es' * (last.passes != 1)} in {last.seconds:.1f} s{ending}",
-            "bound": f"{last.bound:.2f} nats per frame, from {self.history[0].bound:.2f}",
+            "engine": f"{self.method}: {passes} in {last.seconds:.1f} s{ending}",
+            "bound": f"{last.bound:.2f} nats per frame, from {(self.search or self.history)[0].bound:.2f}",
             "dead states": f"{len(dead)}, numbered {', '.join(map(str, dead))}"
             if (dead := self.dead_states)
             else "none",

@@ -76,6 +76,7 @@ class Resumable:
     position: Position
     stepper: Stepper | None
     history: list[Step]
+    searched: int = 0  # how many of its first steps were EM's search
 
     def keep_if_due(self) -> None:
         workers = self.position.corpus.workers
@@ -95,6 +96,7 @@ class Resumable:
             "stepper": self.stepper and self.stepper.state_dict(),
             "position": (at.steps, at.gain, at.running),
             "history": [tuple(step) for step in self.history],
+            "searched": self.searched,
             "chance": torch.get_rng_state(),
             "device chance": None if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device),
             "rounds": rounds,
@@ -121,6 +123,7 @@ class Resumable:
             self.stepper.load_state_dict(state["stepper"])
         at.steps, at.gain, at.running = tree_map_only(Tensor, lambda one: one.to(device), state["position"])
         self.history += [Step(*step) for step in state["history"]]
+        self.searched = state["searched"]
         shares = (workers.first(next(records, []))[workers.rank] for _ in range(state["rounds"]))
 
         def evidence_on(rows: slice) -> Evidence:

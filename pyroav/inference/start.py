@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 import torch
-from jaxtyping import Int
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from pyroav.errors import InputError
@@ -72,22 +72,21 @@ def _check(labels: Tensor, frames: int, states: int) -> None:
 
 
 def _labels(model: Coupled, data: Frames) -> Int[Tensor, " frames"]:
-    """Each chain of a factorial state is clustered by its own streams, if it has any."""
-    if not (outputs := model.state.outputs):
-        return _cluster(model, data, data.values, model.state.size)
+    """By k-means, for each chain of a factorial state. It draws from torch's generator, so `fit` seeds it."""
     labels = torch.zeros_like(data.index)
-    for output in outputs:
-        own, size = [name for name in data.values if model.streams[name].follows == output], model.state.size_of(output)
-        labels = labels * size + _cluster(model, data, own or data.values, size)
+    for output in model.state.outputs or [None]:
+        size = model.state.size_of(output)
+        labels = labels * size + k_means(points_of(model, data, output), size)
     return labels
 
 
-def _cluster(model: Coupled, data: Frames, streams: Collection[str], clusters: int) -> Int[Tensor, " frames"]:
-    """It draws from torch's generator, so `fit` seeds it."""
+def points_of(model: Coupled, data: Frames, output: str | None) -> Float[Tensor, "frames dimensions"]:
+    """The principal components of the streams that are on one chain of the state or, if there are none, of all."""
+    streams = [name for name in data.values if output and model.streams[name].follows == output] or data.values
     points = model.started.new_zeros(len(data), len(streams), _DIMENSIONS)
     for column, name in enumerate(streams):
         present = data.present[name]
         scores, loadings = principal_components(model.streams[name].features(data.values[name][present]), _DIMENSIONS)
         spread = loadings.norm(dim=0)
         points[present, column] = scores * spread / spread.norm().clamp_min(1e-30)  # each stream gets an equal say
-    return k_means(points.flatten(1), clusters)
+    return points.flatten(1)

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from pyroav.inference import em
+from pyroav.inference import annealing, em
 from pyroav.inference.corpus import Corpus
 from pyroav.paging import allocate_like
 from pyroav.parts import Coupled, Frames, Posterior, Variable
@@ -26,6 +26,11 @@ class Census(NamedTuple):
     clips: int
     seen: dict[str, int]  # the frames that each stream has
     state_use: Float[Tensor, " states"]  # the frames that each state explains
+
+    @property
+    def dead_states(self) -> list[int]:
+        """States that explain one frame or none."""
+        return (self.state_use < 1.5).nonzero()[:, 0].tolist()
 
 
 def _posterior(model: Coupled, data: Frames, evidence: Evidence, priors: Mapping[str, Variable]) -> Posterior:
@@ -53,10 +58,12 @@ class Survey:
         bound, objective: in nats per frame over all workers; the second with the log prior of the parameters.
         evidence: on this worker's frames.
         posterior: of those frames, if the corpus is taken whole.
+
+    With `heat`, the evidence, posterior and statistics are tempered. The bound is not.
     """
 
     @torch.no_grad()
-    def __init__(self, corpus: Corpus, infer: Callable[[slice, Frames], Posterior]) -> None:
+    def __init__(self, corpus: Corpus, infer: Callable[[slice, Frames], Posterior], heat: float = 0.0) -> None:
         self.corpus, model = corpus, corpus.model
         self.posterior: Posterior | None = None
         self.evidence: Evidence = {}
@@ -67,7 +74,7 @@ class Survey:
             posterior = infer(rows, chunk)
             bound += posterior.bound * (len(chunk) / corpus.frames)
             use += posterior.probs["state"].sum(0)
-            self._keep(rows, posterior)
+            self._keep(rows, annealing.tempered(posterior, heat) if heat else posterior)
             del posterior  # before the next is made
         bounds, uses, priors = zip(*corpus.workers.gather((bound, use, float(model.log_prior()))), strict=True)
         self.bound: float = sum(bounds)
@@ -95,18 +102,16 @@ class Survey:
         model = corpus.model
         return cls(corpus, lambda rows, chunk: _posterior(model, chunk, evidence_on(rows), model.variables()))
 
-    def refined(self, sweeps: int = 1, narrow: bool = False) -> "Survey":
-        """These beliefs, updated for the model's present parameters. The bound cannot fall."""
+    def refined(self, sweeps: int = 1, narrow: bool = False, heat: float = 0.0, redraw: bool = False) -> "Survey":
+        """These beliefs, updated for the model's present parameters. Without `heat`, the bound cannot fall."""
 
         def refine(rows: slice, chunk: Frames) -> Posterior:
-            if (
-                self.posterior is None and len(self.evidence) == 1 and not narrow
-            ):  # the state alone owes nothing to its past
-                return self.corpus.model.infer(chunk)
+            if self.posterior is None and len(self.evidence) == 1 and not narrow:
+                return self.corpus.model.infer(chunk)  # the state alone owes nothing to its past
             before = self.posterior or _posterior(self.corpus.model, chunk, self.on(rows), self._priors)
-            return before.refined(sweeps, narrow)
+            return (annealing.redrawn(before, heat) if redraw else before).refined(sweeps, narrow)
 
-        return Survey(self.corpus, refine)
+        return Survey(self.corpus, refine, heat)
 
     def on(self, rows: slice | Tensor) -> Evidence:
         return {name: table[rows] for name, table in self.evidence.items()}

@@ -10,6 +10,7 @@ from pyro.infer import SVI, TraceEnum_ELBO
 from pyro.optim import PyroOptim
 
 from pyroav.errors import InputError
+from pyroav.inference.annealing import heated
 from pyroav.inference.bayes import ParameterGuide
 from pyroav.inference.corpus import Corpus
 from pyroav.inference.guides import GUIDES
@@ -86,11 +87,12 @@ class Stepper:
         self.parameter_guide = ParameterGuide(model) if variational else None
         self.optimiser = options.optimiser or _default_optimiser(model, options.learning_rate, passes)
 
-    def run(self, believed: Survey | None = None) -> float:
+    def run(self, believed: Survey | None = None, heat: float = 0.0) -> float:
         """One pass. Returns the mean ELBO of its minibatches, per frame.
 
         Args:
             believed: an E-step to take the discrete beliefs from. Streams with nothing to learn are then left out.
+            heat: how far to anneal the guide.
         """
         model, streams = self.corpus.model, self.corpus.seen
         learning = [name for name in streams if any(p.requires_grad for p in model.streams[name].parameters())]
@@ -104,6 +106,7 @@ class Stepper:
             posterior = (
                 believed.about(batch) if believed else whole.about(batch).refined(0) if whole else model.infer(batch)
             )
+            posterior = heated(posterior, heat)
             model.guide(batch, self.state_guide(posterior) if self.state_guide else posterior, _TAIL)
 
         program, guiding = (

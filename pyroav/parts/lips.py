@@ -14,7 +14,7 @@ from torch import Tensor
 from pyroav.distributions import ShiftedImage
 from pyroav.distributions.numerics import product
 from pyroav.distributions.shifted_image import gaussian_log_density
-from pyroav.distributions.shifts import correlate, offsets, window_sums
+from pyroav.distributions.shifts import correlate, offsets, window_moments, window_sums
 from pyroav.errors import InputError
 from pyroav.paging import piecewise
 from pyroav.parts import sprite
@@ -118,12 +118,10 @@ class Lips(Stream):
         pyro.sample("template", dist.Normal(self._template(summary, factors), spread.sqrt()).to_event(1))
 
     def summarise(self, observed: Images, **beliefs: Float[Tensor, "frames shifts"]) -> Aligned:
-        side, shift = 2 * self.max_shift + 1, beliefs["shift"]
-        window = correlate(observed, shift.view(-1, 1, side, side)).flatten(1)
-        moments = observed, observed.square()
-        inside = torch.stack([(shift * window_sums(moment, self.max_shift)).sum(1) for moment in moments], 1)
-        whole = torch.stack([moment.sum((1, 2)) for moment in moments], 1)
-        return Aligned(window, (inside[:, 1] - window.square().sum(1)).clamp_min(0), whole - inside)
+        window, squares = window_moments(observed, beliefs["shift"], self.max_shift)
+        inside = torch.stack([window.sum(1), squares], 1)
+        whole = torch.stack([observed.sum((1, 2)), observed.square().sum((1, 2))], 1)
+        return Aligned(window, (squares - window.square().sum(1)).clamp_min(0), whole - inside)
 
     def _precision(self) -> Float[Tensor, " pixels"]:
         """Of a window's pixels given the factors, with the template integrated out."""

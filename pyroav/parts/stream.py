@@ -62,7 +62,7 @@ class Stream(Part):
     @property
     def variables(self) -> tuple[str, ...]:
         """The variables that this stream depends on, besides the state."""
-        return (*(name for name, child in self.named_children() if isinstance(child, Variable)), *self.shares)
+        return (*(name for name, child in self._modules.items() if isinstance(child, Variable)), *self.shares)
 
     @property
     def guide_variables(self) -> tuple[str, ...]:

@@ -25,13 +25,15 @@ class Wiring(Part):
     @property
     def streams(self) -> dict[str, Stream]:
         """The streams, by name."""
-        return {name: child for name, child in self.named_children() if isinstance(child, Stream)}
+        return {name: child for name, child in self._modules.items() if isinstance(child, Stream)}
 
     def _owned(self) -> dict[str, tuple[str, str]]:
         """Each variable's stream and attribute, by name: the attribute's or, if two have that, "stream.attribute"."""
-        pairs = [(owner, name) for owner, stream in self.streams.items() for name, _ in stream.named_children()]
-        pairs = [(owner, name) for owner, name in pairs if isinstance(getattr(self._modules[owner], name), Variable)]
-        uses = Counter(["state", *self.streams, *(name for _, name in pairs)])
+        streams = self.streams
+        pairs = [
+            (o, name) for o in streams for name, child in streams[o]._modules.items() if isinstance(child, Variable)
+        ]
+        uses = Counter(["state", *streams, *(name for _, name in pairs)])
         return {name if uses[name] == 1 else f"{owner}.{name}": (owner, name) for owner, name in pairs}
 
     def names_in(self, stream: str) -> dict[str, str]:

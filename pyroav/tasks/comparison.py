@@ -14,7 +14,7 @@ from pyroav import inference
 from pyroav.enhancer.talker import Model, holder
 from pyroav.errors import InputError
 from pyroav.inference import Fit, em
-from pyroav.inference.fitting import DEFAULT_PASSES
+from pyroav.inference.plan import DEFAULT_PASSES
 from pyroav.media import Recording, atomic_output
 from pyroav.media.output import PathLike
 from pyroav.parts import Coupled, Frames

@@ -10,7 +10,7 @@ from pyroav.enhancer.enhancer import are_recordings
 from pyroav.enhancer.talker import Model, holder
 from pyroav.errors import InputError
 from pyroav.inference import Fit
-from pyroav.inference.fitting import check_method
+from pyroav.inference.plan import check_method
 from pyroav.inference.workers import ALONE, Workers
 from pyroav.media import Recording, Sound
 from pyroav.media.output import PathLike

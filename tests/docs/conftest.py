@@ -9,7 +9,7 @@ from matplotlib import pyplot
 
 import pyroav as pav
 from pyroav.datasets import format_labels
-from pyroav.inference import fitting
+from pyroav.inference import plan
 from pyroav.media import save_video
 
 ROOT = Path(__file__).parents[2]
@@ -110,8 +110,8 @@ def desk(originals, tmp_path, monkeypatch):
                     make(originals / name)
                 (shutil.copytree if (originals / name).is_dir() else shutil.copy)(originals / name, tmp_path / name)
 
-    for method in fitting.DEFAULT_PASSES:
-        monkeypatch.setitem(fitting.DEFAULT_PASSES, method, 2)
+    for method in plan.DEFAULT_PASSES:
+        monkeypatch.setitem(plan.DEFAULT_PASSES, method, 2)
     monkeypatch.chdir(tmp_path)
     pyplot.switch_backend("agg")
     yield lay_out

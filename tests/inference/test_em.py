@@ -3,6 +3,7 @@ import copy
 import numpy as np
 import pytest
 import torch
+import torch.fx.experimental._config
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyro import poutine
@@ -171,7 +172,8 @@ def test_the_e_step_and_statistics_stay_on_the_data_s_device():
     data = model.frames(model.simulate(20, seed=0))
     model.to("meta")
     for name, stream in model.streams.items():
-        summary = stream.summarise(data.values[name].to("meta"), shift=torch.ones(20, 25, device="meta"))
+        with torch.fx.experimental._config.patch(meta_nonzero_assume_all_nonzero=True):
+            summary = stream.summarise(data.values[name].to("meta"), shift=torch.ones(20, 25, device="meta"))
         statistics = stream.statistics(summary, stream.evidence(summary).softmax(1))
         assert {value.device.type for value in statistics.values()} == {"meta"}
 

@@ -71,7 +71,8 @@ def test_a_stopped_fit_resumes_bit_for_bit(make, frames, options, tmp_path, cram
     for _ in range(2):
         stop(path, make(), data, **options())
     resumed = pav.fit(make(), data, checkpoint=path, **options())
-    assert caplog.messages == ["Resuming the fit after pass 2.", "Resuming the fit after pass 4."]
+    assert caplog.messages == [f"Resuming the fit after pass {len(straight.search) + done}." for done in (2, 4)]
+    assert [step.bound for step in resumed.search] == [step.bound for step in straight.search]
     assert [step.bound for step in resumed.history] == [step.bound for step in straight.history]
     torch.testing.assert_close(resumed.model.state_dict(), straight.model.state_dict(), rtol=0, atol=0)
     torch.testing.assert_close(resumed.draws, straight.draws, rtol=0, atol=0)
