@@ -15,6 +15,7 @@ from .enhancer.separator import MaskNetwork as MaskNetwork
 from .enhancer.separator import Separator as Separator
 from .enhancer.talker import Talker as Talker
 from .errors import InputError as InputError
+from .experiments.evaluation.experiment import evaluate as evaluate
 from .inference import Fit as Fit
 from .inference import sample_parameters as sample_parameters
 from .media import FrontEnd as FrontEnd
@@ -58,7 +59,6 @@ from .tasks.comparison import compare as compare
 from .tasks.demo import demo as demo
 from .tasks.detection import detect as detect
 from .tasks.enhancement import enhance as enhance
-from .tasks.evaluation import evaluate as evaluate
 from .tasks.locating import load_speaker as load_speaker
 from .tasks.locating import locate as locate
 from .tasks.locating import sync as sync

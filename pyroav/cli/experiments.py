@@ -57,18 +57,18 @@ def evaluate(
     Unless -m gives a fitted model, it enrols on about the first 30 s and tests on the rest.
     """
     from pyroav.datasets import find_clips
+    from pyroav.experiments.evaluation import experiment
+    from pyroav.experiments.evaluation.results import RESULT_FILES
     from pyroav.media import parse_mouth
-    from pyroav.tasks import evaluation
-    from pyroav.tasks.evaluation_results import RESULT_FILES
 
     box, model = parse_mouth(mouth), o.model_to_fit(models, preset, otherwise="paper")
     inputs = [*find_clips(clips), *interference, *(models or ())]
     with results_folder(output, (*RESULT_FILES, "evaluation.png"), inputs) as files:
-        result = evaluation.evaluate(
+        result = experiment.evaluate(
             clips,
             interference,
             model,
-            snrs=snr or evaluation.SNRS,
+            snrs=snr or experiment.SNRS,
             seeds=seeds,
             mouth=box,
             method=method,

@@ -6,8 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from pyroav.errors import InputError
+from pyroav.experiments.evaluation.results import MEASURES, SWEEP, TRANSLATED, Evaluation
+from pyroav.experiments.intervals import Estimate
 from pyroav.plots.figures import COLOURS, GREY, ManyAxes, many_axes
-from pyroav.tasks.evaluation_results import MEASURES, SWEEP, TRANSLATED, Estimate, Evaluation
 
 _STYLES: dict[str, dict[str, Any]] = {
     "noisy": {"color": GREY, "marker": ".", "linestyle": ":"},

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 import pyroav as pav
 from pyroav import plots
 from pyroav.datasets import mix
-from pyroav.tasks.evaluation_results import Evaluation, Trial
+from pyroav.experiments.evaluation.results import Evaluation, Trial
 
 AWKWARD_NAME = r"_a$\nonsense{$.mp4"
 

@@ -10,14 +10,13 @@ import numpy as np
 
 from pyroav.enhancer.talker import Model, holder
 from pyroav.errors import InputError
+from pyroav.experiments.evaluation import conditions, material
+from pyroav.experiments.evaluation.conditions import Scores, Weights, score
+from pyroav.experiments.evaluation.material import Interference
+from pyroav.experiments.evaluation.results import TRANSLATED, Evaluation, Trial
 from pyroav.media import MouthChoice, Recording
 from pyroav.progress import progress_bar, warning_once
-from pyroav.tasks import evaluation_conditions as conditions
-from pyroav.tasks import evaluation_material as material
 from pyroav.tasks.enhancement import enhance
-from pyroav.tasks.evaluation_conditions import Scores, Weights, score
-from pyroav.tasks.evaluation_material import Interference
-from pyroav.tasks.evaluation_results import TRANSLATED, Evaluation, Trial
 from pyroav.tasks.presets import preset
 from pyroav.tasks.recordings import Source, listed, read, require_sound
 from pyroav.tasks.training import fit

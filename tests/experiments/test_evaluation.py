@@ -11,9 +11,9 @@ from scipy import stats
 import pyroav as pav
 from pyroav.cli import run
 from pyroav.datasets import si_sdr, snr
-from pyroav.tasks import evaluation_conditions as conditions
-from pyroav.tasks import evaluation_material as material
-from pyroav.tasks.evaluation_results import SWEEP, TRANSLATED, estimate
+from pyroav.experiments.evaluation import conditions, material
+from pyroav.experiments.evaluation.results import SWEEP, TRANSLATED
+from pyroav.experiments.intervals import estimate
 
 RATE = 16_000
 

@@ -1,0 +1,1 @@
+"""The experiments of Hershey et al. (2004): their material, conditions and results."""
