@@ -15,6 +15,7 @@ from .enhancer.separator import MaskNetwork as MaskNetwork
 from .enhancer.separator import Separator as Separator
 from .enhancer.talker import Talker as Talker
 from .errors import InputError as InputError
+from .experiments.comparison.running import compare as compare
 from .experiments.evaluation.experiment import evaluate as evaluate
 from .inference import Fit as Fit
 from .inference import sample_parameters as sample_parameters
@@ -55,7 +56,6 @@ from .parts.inputs import Observed as Observed
 from .parts.inputs import Past as Past
 from .parts.inputs import PerFrame as PerFrame
 from .tasks.checking import check as check
-from .tasks.comparison import compare as compare
 from .tasks.demo import demo as demo
 from .tasks.detection import detect as detect
 from .tasks.enhancement import enhance as enhance

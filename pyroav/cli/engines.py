@@ -43,23 +43,41 @@ def compare(
     noise: Annotated[
         Path | None, typer.Option(help="Interference to enhance against. [default: a synthetic voice]")
     ] = None,
+    engines: Annotated[
+        list[str] | None,
+        typer.Option("--engine", metavar="NAME", help="em, stepwise, svi or hybrid; repeatable.  [default: all]"),
+    ] = None,
+    anneal: o.Anneal = None,
+    target: Annotated[float | None, typer.Option(metavar="NATS", help="The bound that engines are timed to.")] = None,
+    seeds: Annotated[int, typer.Option(min=1, metavar="N", help="How many starts.")] = 3,
     mouth: o.Mouth = "auto",
     start: o.Start = None,
     end: o.End = None,
     seed: o.Seed = 0,
 ) -> None:
-    """Fit a model by every engine from one start, and write a report. By default, the paper's model."""
+    """Fit a model by every engine from the same starts, and write a report. By default, the paper's model."""
     from pyroav.datasets import find_clips
+    from pyroav.experiments.comparison import results, running
     from pyroav.plots.report import save_report
-    from pyroav.tasks import comparison, listening, recordings, tables
+    from pyroav.tasks import listening, recordings, tables
 
     files = find_clips(clips)
     model = o.model_to_fit(models, preset, seed, otherwise="paper")
     interference = recordings.read(model, noise, video=False) if noise else None
     options = {"mouth": mouth, "start": start, "end": end, "video": listening.watches(model), "progress": True}
     read = [recordings.read(model, file, **options) for file in files]
-    tables.prepare_folder(output, ("report.html", *comparison.FILES), [*files, *filter(None, [noise]), *(models or ())])
-    result = comparison.compare(model, read, passes=passes, noise=interference, seed=seed)
+    tables.prepare_folder(output, ("report.html", *results.FILES), [*files, *filter(None, [noise]), *(models or ())])
+    result = running.compare(
+        model,
+        read,
+        engines=engines or None,
+        passes=passes,
+        noise=interference,
+        anneal=anneal,
+        target=target,
+        seeds=seeds,
+        seed=seed,
+    )
     typer.echo(result)
     save_report(result, output / "report.html")
     result.save(output)

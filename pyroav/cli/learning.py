@@ -1,7 +1,7 @@
 """Commands that fit models."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -16,6 +16,11 @@ def fit(
     models: o.Models = None,
     method: o.Method = None,
     passes: Annotated[int | None, typer.Option(min=0, metavar="N", help="The most passes over the data.")] = None,
+    anneal: o.Anneal = None,
+    split_merge: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Split-and-merge moves for EM to try.")
+    ] = None,
+    restarts: Annotated[int, typer.Option(min=0, metavar="N", help="Further starts for EM. The best is kept.")] = 0,
     freeze: Annotated[
         list[str] | None, typer.Option(metavar="GROUP", help="A group of parameters to hold, such as video.")
     ] = None,
@@ -60,8 +65,9 @@ def fit(
         read = training.read_clips(model, workers.share(files), workers.leads, cache=cache, **reading)
         if preview and workers.leads:
             next((clip for clip in read if clip.mouths is not None), read[0]).save_preview(preview)
+        effort: dict[str, Any] = {"passes": passes, "anneal": anneal, "split_merge": split_merge, "restarts": restarts}
         result = training.fit(
-            model, read, method, passes=passes, frozen=freeze or (), seed=seed, checkpoint=checkpoint, workers=workers
+            model, read, method, frozen=freeze or (), seed=seed, checkpoint=checkpoint, workers=workers, **effort
         )
     if not workers.leads:
         return

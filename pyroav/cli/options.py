@@ -60,6 +60,9 @@ Method = Annotated[
     Literal["em", "stepwise", "svi", "hybrid"] | None,
     Option(help="The engine.  [default: em if it can, or else hybrid]"),
 ]
+Anneal = Annotated[
+    int | None, Option(min=0, metavar="N", help="Passes of annealing.  [default: 36 for EM on a new bare model]")
+]
 Seed = Annotated[int, Option(min=0, max=2**32, metavar="N", help="Fixes every random choice.")]
 
 

@@ -139,7 +139,7 @@ def learn_states(
                 keeping_changes(model, not options.get("initialise"), model.environment),
             ):
                 states.start_states(model, Corpus(model, data).sample)
-            options["initialise"] = False
+            options["initialise"] = bool(options.get("restarts"))  # which all start from k-means
         return inference.fit(model, data, **options)
 
 

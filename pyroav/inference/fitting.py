@@ -80,7 +80,7 @@ def fit(
     with seeded(seed), progress_bar(plan.method, plan.expected_passes, progress and workers.leads) as report:
         history: list[Step] = []
         corpus.report = partial(_show, report, history)
-        was_started = model.is_fitted
+        was_started, given = model.is_fitted, model.changed if initialise is None and restarts else []
         labels = initialise if isinstance(initialise, torch.Tensor) else None
         if labels is not None or initialise or (initialise is None and not model.started):
             with model.frozen(frozen):
@@ -93,7 +93,7 @@ def fit(
             stepper = Stepper(corpus, plan.gradients, plan.passes) if plan.takes_gradients else None
             position = Position(corpus)
             resumable = Resumable(checkpoint, key, position, stepper, history)
-            settled = _run(resumable, plan, began)
+            settled = _run(resumable, plan, given, began)
             draws = stepper.parameter_guide.draw(_VARIATIONAL_DRAWS) if stepper and stepper.parameter_guide else {}
             bayes.adopt_means(model, draws)
         position.survey = None
@@ -116,7 +116,7 @@ def _show(report: Callable[[float, str], None], history: list[Step], done: float
     report(max(len(history) - 1, 0), standing + f", {done:.0%} of the frames" * (done < 1))
 
 
-def _run(fit: Resumable, plan: Plan, began: float) -> bool | None:
+def _run(fit: Resumable, plan: Plan, given: list[str], began: float) -> bool | None:
     """Extend the fit's history until it ends. Returns whether it settled."""
     history, position, corpus = fit.history, fit.position, fit.position.corpus
 
@@ -137,7 +137,7 @@ def _run(fit: Resumable, plan: Plan, began: float) -> bool | None:
         began = time.perf_counter() - history[-1].seconds
     else:
         if plan.is_em and plan.search:
-            search(corpus, plan.search, record)
+            search(corpus, plan.search, given, record)
             _agree(corpus)
             fit.searched, position.steps = len(history), UNSETTLED_STEPS
         position.survey = Survey.fresh(corpus)

@@ -73,9 +73,8 @@ class Fit:
         data, state, last = self.census, self.model.state, self.history[-1]
         streams = ", ".join(f"{name} ({type(stream).__name__})" for name, stream in self.model.streams.items())
         ending = {True: ", converged", False: ", not converged", None: ""}[self.converged]
-        passes = f"{last.passes} pass{'es' * (last.passes != 1)}" + f" ({len(self.search)} searching)" * bool(
-            self.search
-        )
+        passes = f"{last.passes} pass{'es' * (last.passes != 1)}"
+        passes += f" ({len(self.search)} searching)" if self.search else ""
         seen = ", ".join(f"{name} on {count / data.frames:.0%}" for name, count in data.seen.items())
         return {
             "model": f"{state.size} states ({type(state).__name__}); {streams}",

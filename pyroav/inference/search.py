@@ -4,7 +4,7 @@ It runs on the corpus's sample, so its cost is bounded and it does not depend on
 """
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import cast
@@ -46,14 +46,21 @@ class Search:
         return bool(self.anneal or self.split_merge or self.restarts)
 
 
-def search(corpus: Corpus, plan: Search, record: Callable[[float], None]) -> None:
-    """Leave the model at the best parameters found. `record` is told the objective before and after each pass."""
+def search(corpus: Corpus, plan: Search, given: Collection[str], record: Callable[[float], None]) -> None:
+    """Leave the model at the best parameters found.
+
+    Args:
+        given: parameters whose start was set by hand, and is the same for every restart.
+        record: is told the objective at each start and after each pass.
+    """
     model = corpus.model
     sample = Corpus(model, corpus.sample, whole=True)
-    found = []
+    first, found = copy.deepcopy(model.state_dict()), []
     for attempt in range(plan.restarts + 1):
         if attempt:
-            start.initialise(model, sample.data)
+            model.load_state_dict(first)
+            with model.frozen(given):
+                start.initialise(model, sample.data)
         at = Position(sample, survey := Survey.fresh(sample))
         record(survey.objective)
         steps = em_passes(at)

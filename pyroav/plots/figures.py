@@ -18,6 +18,7 @@ from pyroav.media.output import PathLike
 # Okabe and Ito's colours, which stay apart under colour blindness, without the yellow that fades on white.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 GREY = "0.45"
+ENGINE_COLOURS = dict(zip(("em", "svi", "stepwise", "hybrid", "nuts"), COLOURS, strict=False))
 
 ManyAxes = Sequence[Axes] | np.ndarray
 

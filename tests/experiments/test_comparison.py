@@ -9,13 +9,15 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import ttest_rel
 from toys import toy
 
 import pyroav as pav
 from pyroav.cli import run
+from pyroav.experiments.comparison.matching import distances
+from pyroav.experiments.comparison.noisy_test import NoisyTest
+from pyroav.experiments.folds import held_out, runs
 from pyroav.plots.report import save_report
-from pyroav.tasks.holding_out import NoisyTest, held_out, runs
-from pyroav.tasks.matching import distances
 
 ENGINES = ["em", "stepwise", "svi", "hybrid"]
 
@@ -45,13 +47,61 @@ def test_engines_share_a_start_and_go_their_own_ways(comparison):
     assert "gradients for audio" in repr(comparison)
 
 
+def test_differences_are_paired_by_seed(comparison):
+    em, svi, stepwise = (comparison.results[engine] for engine in ("em", "svi", "stepwise"))
+    assert [run["seed"] for run in svi["seeds"]] == [0, 1, 2]
+    assert len({run["bound"] for run in svi["seeds"]}) == 3
+    interval = ttest_rel(*([run["bound"] for run in one["seeds"]] for one in (svi, em))).confidence_interval()
+    assert (svi["difference"]["bound"]["low"], svi["difference"]["bound"]["high"]) == pytest.approx(interval)
+    assert stepwise["difference"]["bound"] == {"mean": stepwise["bound"] - em["bound"], "low": None, "high": None}
+
+
+@pytest.mark.parametrize(
+    ("interval", "said"),
+    [((1.0, 3.0), "2.00 nats a frame above EM's, which is more than noise"), ((-1.0, 5.0), "EM's, which is within")],
+)
+def test_the_findings_follow_the_intervals(comparison, interval, said):
+    changed = copy.copy(comparison)
+    changed.results = copy.deepcopy(comparison.results)
+    changed.results["svi"]["difference"]["bound"] = dict(zip(("mean", "low", "high"), (2.0, *interval), strict=True))
+    assert changed.findings[0].startswith("SVI's training bound")
+    assert said in changed.findings[0]
+
+
+def test_a_stream_s_share_of_the_bound_is_its_log_density():
+    data = {"x": torch.randn(50, 2), "y": 5 * torch.randn(50, 1)}
+    model = pav.Coupled(pav.Independent(1), x=pav.Features(2), y=pav.Features(1))
+    result = pav.compare(model, data, engines="em", passes=2, seeds=1, progress=False).results["em"]
+    y = data["y"][~held_out(50)]
+    expected = dist.Normal(y.mean(), y.std(correction=0)).log_prob(y).mean()
+    assert result["bound_by_stream"]["y"] == pytest.approx(float(expected), abs=1e-3)
+    assert result["bound_by_stream"]["latent variables and priors"] == pytest.approx(0, abs=1e-4)
+    assert result["entropy"] == 0
+
+
+def test_engines_are_timed_to_the_target(comparison, clip):
+    for result in (comparison.results["em"], comparison.results["svi"]):
+        early = [step["bound"] for step in result["history"] if step["seconds"] < result["seconds_to_target"]]
+        assert max(early) < result["target"] <= result["history"][len(early)]["bound"]
+    never = pav.compare(unfitted(), clip, engines=["em", "stepwise"], passes=1, seeds=1, target=1e6, progress=False)
+    assert never.results["em"]["seconds_to_target"] is None
+    assert "EM never gets there" in repr(never)
+
+
+def test_only_em_anneals_unless_all_are_asked_to(clip):
+    usual = pav.compare(unfitted(), clip, engines=["em", "stepwise"], seeds=1, progress=False).fits
+    assert [bool(fit.search) for fit in usual.values()] == [True, False]
+    asked = pav.compare(unfitted(), clip, engines=["em", "svi"], passes=2, anneal=2, seeds=1, progress=False).fits
+    assert all(fit.search for fit in asked.values())
+
+
 def test_held_out_frames_are_scored_and_never_trained_on(comparison, clip):
     blocks = [{name: values[at : at + 10] for name, values in clip.items()} for at in (20, 70)]
     expected = comparison.fits["em"].model.infer(blocks, sweeps=3).bound
     assert comparison.results["em"]["held_out_bound"] == pytest.approx(expected)
     spoilt = {name: values.clone() for name, values in clip.items()}
     spoilt["audio"][held_out(100)] *= 10
-    again = pav.compare(unfitted(), spoilt, engines="em", passes=3, progress=False).results["em"]
+    again = pav.compare(unfitted(), spoilt, engines="em", seeds=1, passes=3, progress=False).results["em"]
     assert again["bound"] == comparison.results["em"]["bound"]
     assert again["held_out_bound"] < expected - 10
 
@@ -82,7 +132,7 @@ def test_distances_ignore_what_is_not_identified_and_measure_the_rest():
 def test_only_the_engines_that_a_model_allows_run(clip):
     model = unfitted()
     model.set_prior("audio.variance", dist.LogNormal(0.0, 3.0))
-    assert list(pav.compare(model, clip, passes=1, progress=False).results) == ["svi", "hybrid"]
+    assert list(pav.compare(model, clip, passes=1, seeds=1, progress=False).results) == ["svi", "hybrid"]
     with pytest.raises(pav.InputError, match=r"svi, hybrid, because audio\.variance has a prior"):
         pav.compare(model, clip, engines=["em"])
 
@@ -94,8 +144,8 @@ def test_the_report_stands_alone_and_escapes_text(comparison, tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert "<script>" not in page
     assert "&lt;script&gt;.wav" in page
-    assert re.findall(r'(?:src|href)="([^,]*)', page) == ["data:image/png;base64"] * 2
-    assert f"{comparison.results['svi']['held_out_bound']:.2f}" in page
+    assert re.findall(r'(?:src|href)="([^,]*)', page) == ["data:image/png;base64"] * 3
+    assert f"{np.mean([run['held_out_bound'] for run in comparison.results['svi']['seeds']]):.2f}" in page
 
 
 def test_enhancement_is_scored_on_the_held_out_samples_alone():
@@ -114,7 +164,19 @@ def test_the_command_writes_its_folder(tmp_path, capsys):
     code.write_text(
         "import pyroav as pav\ndef build():\n    return pav.Coupled(pav.Independent(4), audio=pav.Speech())"
     )
-    arguments = ["compare", str(speech), "--model", str(code), "--passes", "2", "--noise", str(noise), "-o"]
+    arguments = [
+        "compare",
+        str(speech),
+        "--model",
+        str(code),
+        "--passes",
+        "2",
+        "--seeds",
+        "1",
+        "--noise",
+        str(noise),
+        "-o",
+    ]
     assert run([*arguments, str(out)]) == 0
     assert {path.name for path in out.iterdir()} == {"report.html", "results.json", *(f"{e}.nc" for e in ENGINES)}
     results = json.loads((out / "results.json").read_text())
@@ -124,7 +186,7 @@ def test_the_command_writes_its_folder(tmp_path, capsys):
         assert np.isfinite(result["held_out_bound"])
         assert result["si_sdr_improvement"] > 3
         assert "hiss" in result["interference"]
-    bound = float(az.from_netcdf(str(out / "em.nc")).log_likelihood["frames"].mean())
-    assert bound == pytest.approx(results["em"]["bound"])
+    assert az.from_netcdf(str(out / "em.nc")).posterior["state"].shape[-1] == 161
+    assert sum(path.stat().st_size for path in out.iterdir()) < 1e6
     assert run([*arguments, str(speech)]) == 1
     assert "cannot be used as a folder" in capsys.readouterr().err
