@@ -5,24 +5,17 @@
 # buy?**
 #
 # A pyroav model is one Pyro program with a guide, and both engines fit it. We check that they climb the same objective,
-# race them, and then use ArviZ to ask two things that a race cannot: is the model any good, and how sure are its
-# parameters?
+# race them, and find out by experiment why they end in different places.
 
 # %%
 import copy
-import warnings
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pyro
-import pyro.distributions as dist
-import torch
 from IPython.display import Audio, display
 
 import pyroav as pav
-
-with warnings.catch_warnings(action="ignore", category=FutureWarning):  # ArviZ 0.23 announces its successor
-    import arviz as az
 
 SOURCE = None  # the synthetic talker; or "me.mp4", or "grid/s1"
 
@@ -43,7 +36,7 @@ print(material)
 # quantity in brackets is the same for every draw, and the two numbers should agree to rounding.
 
 # %%
-model = pav.Coupled(pav.Independent(8), audio=pav.Speech(), video=pav.Lips(factors=4))
+model = pav.Coupled(pav.Independent(24), audio=pav.Speech(), video=pav.Lips(factors=4, max_shift=2))
 start = pav.fit(copy.deepcopy(model), enrolment, passes=0).model  # k-means, and no learning yet
 
 precise = copy.deepcopy(start).double()
@@ -82,111 +75,91 @@ assert bounds[-1] > bounds[0]
 print("The bound after each pass:", *(f"{bound:.1f}" for bound in bounds))
 
 # %% [markdown]
-# `pav.fit(model, clips, "svi")` is that loop with a schedule for the learning rate. `compare` runs several engines from
-# one start, and scores them on frames that none has seen. *Stepwise* EM lies between the two: closed-form updates, but
-# on minibatches.
+# ## A race
+#
+# `pav.fit(model, clips, "svi")` is that loop with a schedule for the learning rate. `compare` runs engines from the
+# same starts, scores them on frames that none has seen, and says which differences are more than the luck of a seed.
+# We begin with EM as the textbooks give it, with no annealing.
 
 # %%
-comparison = pav.compare(model, enrolment, engines=["em", "stepwise", "svi"])
-print(comparison)
+race = pav.compare(model, enrolment, engines=["em", "svi"], anneal=0, passes=30, progress=False)
+print(race)
+
+# %% [markdown]
+# ## Why do they end apart?
+#
+# They climb one objective, so they can only differ in which of its many optima they reach. The last finding above is the
+# clue. A frame has about a thousand dimensions, so one state explains it far better than the next, and its
+# responsibilities are 0 and 1. The M-step then fits that state to that frame, which holds it there all the more.
+#
+# If that is the cause, two things follow. Plain EM should leave most frames where k-means put them. And softer
+# responsibilities should free them: *deterministic annealing* raises each state's likelihood to a power $\beta < 1$,
+#
+# $$q(s_t) \propto p(s_t)\, p(x_t \mid s_t)^\beta,$$
+#
+# and lets $\beta$ rise to 1. We test both, on the race's training frames and from its first start.
+
+# %%
+training = race.fits["em"].posterior.data
+start = pav.fit(copy.deepcopy(model), training, passes=0)
+fits = {
+    "EM, plain": race.fits["em"],
+    "SVI": race.fits["svi"],
+    "EM, annealed": pav.fit(copy.deepcopy(start.model), training, anneal=36, progress=False),
+}
+
+
+def labels(fit):
+    return fit.posterior.probs["state"].argmax(1)
+
+
+moved = {name: float((labels(fit) != labels(start)).double().mean()) for name, fit in fits.items()}
+for name, fit in fits.items():
+    gained = fit.bound - fits["EM, plain"].bound
+    print(f"{name:13} moved {moved[name]:4.0%} of the frames and ends {gained:+6.2f} nats, in {fit.seconds:.1f} s")
 
 figure, axes = plt.subplots(1, 2, figsize=(10, 3.5), sharey=True, layout="constrained")
-pav.plots.bound(comparison.fits, "passes", axes[0])
-pav.plots.bound(comparison.fits, "seconds", axes[1]).set(ylabel="")
+pav.plots.bound(fits, "passes", axes[0])
+pav.plots.bound(fits, "seconds", axes[1]).set(ylabel="")
+ends = [fit.bound for fit in fits.values()]
+axes[0].set_ylim(min(ends) - 2 * (max(ends) - min(ends)) - 5, max(ends) + 2)
 plt.show()
 
+# %%
+best = max(fits, key=lambda name: fits[name].bound)
+freed = moved["EM, annealed"] > moved["EM, plain"] and fits["EM, annealed"].bound > fits["EM, plain"].bound
+print("Annealing freed frames and raised the bound, as predicted." if freed else "Annealing did not help here.")
+print(f"The best optimum was found by: {best}.")
+
 # %% [markdown]
-# EM's curve never falls, and each of its passes is cheap. That does not make its optimum the best: the noise of
-# minibatches can shake a fit out of a poor one. Does the difference reach the ear? Both fits get the rival as a noise
-# sample.
+# The thin line is the annealing, during which the bound may fall. The noise of SVI's minibatches shakes frames loose in
+# a similar way, but slowly. `pav.fit` anneals a new model by default.
+#
+# ## Does it reach the ear?
+#
+# Each fit enhances an unseen take, with the rival as its noise sample.
 
 # %%
-noisy = material.noisy(clean, snr_db=0)
-for engine in ("em", "svi"):
-    sound = pav.enhance(comparison.fits[engine].model, noisy, noise=material.rival).sound
-    print(f"Fitted by {engine}: SI-SDR {pav.datasets.si_sdr(sound.samples[0], clean.waveform):.1f} dB")
+noisy, scores = material.noisy(clean, snr_db=0), {}
+for name, fit in fits.items():
+    sound = pav.enhance(fit.model, noisy, noise=material.rival, progress=False).sound
+    scores[name] = pav.datasets.si_sdr(sound.samples[0], clean.waveform)
+    print(f"{name}: SI-SDR {scores[name]:.1f} dB")
     display(Audio(sound.samples[0, : 4 * sound.rate], rate=sound.rate))
 
-# %% [markdown]
-# ## Is the model any good?
-#
-# A bound ranks fits, but does not say what they all get wrong. For that, draw new data from the fitted model and put it
-# beside the real thing: a *posterior predictive check*. Any fit exports to ArviZ, with such draws included.
-
-# %%
-exported = comparison.fits["em"].to_arviz(draws=1)
-observed = exported.observed_data["audio"]  # frame, bin, and real or imaginary part
-replica = exported.posterior_predictive["audio"].isel(chain=0, draw=0)
-
-figure, ax = plt.subplots(figsize=(10, 3), layout="constrained")
-for name, spectra in {"Observed": observed, "Drawn from the model": replica}.items():
-    level = 10 * np.log10((spectra**2).sum("part") + 1e-12).mean("audio_bins")
-    ax.plot(np.arange(250) / enrolment.front_end.frame_rate, level[:250], label=name)
-ax.set(xlabel="Time in the training frames (s)", ylabel="Mean level of the bins (dB)", xmargin=0)
-figure.legend(loc="outside upper right", ncols=2, frameon=False)
-plt.show()
+spread = max(scores.values()) - min(scores.values())
+print(f"They lie within {spread:.1f} dB, which is", "too little to hear." if spread < 1 else "enough to hear.")
+print(
+    f"The derivation bought time: annealed EM took {fits['EM, annealed'].seconds / fits['SVI'].seconds:.0%} of SVI's."
+)
 
 # %% [markdown]
-# Real loudness glides, while the model's jumps between a few levels, one for each state. No engine can mend that. It
-# takes a better model, such as the gallery's `frame_gain.py`, which gives every frame a level of its own.
-#
-# ## How sure are the parameters?
-#
-# So far $\theta$ has been a point. Give a parameter a prior, and SVI can fit a Gaussian posterior to it, which NUTS can
-# check. NUTS is slow, so we take a tiny model: the level $x$ of every fifth frame, in standard units, with a quiet
-# state and a loud one.
-#
-# $$\mu_s \sim \mathcal N(0, 2^2), \qquad s \sim \text{Categorical}(\pi), \qquad
-# x \mid s \sim \mathcal N(\mu_s, \sigma^2).$$
-
-# %%
-amplitude = enrolment.spectrum[::5].abs()
-level = (amplitude + 0.01 * amplitude.mean()).log().mean(1, keepdim=True)
-levels = {"level": (level - level.mean()) / level.std()}
-
-tiny = pav.Coupled(pav.Independent(2), level=pav.Features(1))
-by_em = pav.fit(tiny, levels, "em", tolerance=1e-6)
-point, spread = tiny.level.mean.detach()[:, 0].clone(), tiny.level.variance.detach().sqrt()
-
-tiny.set_prior("level.mean", dist.Normal(0.0, 2.0))
-held = ["state", "level.variance"]
-fits = {
-    "SVI": pav.fit(copy.deepcopy(tiny), levels, "svi", variational=True, frozen=held, passes=300, batch_size=1000),
-    "NUTS": pav.sample_parameters(copy.deepcopy(tiny), levels, draws=200, warmup=60, chains=2, progress=False),
-}
-posteriors = {name: fit.to_arviz() for name, fit in fits.items()}
-display(az.summary(posteriors["NUTS"], var_names=["level.mean"]))
-
-# %% [markdown]
-# An `r_hat` near 1 says that the chains agree. We can check the width by hand as well. If the states were known, a mean
-# of $N_s$ frames would have the standard error $\sigma / \sqrt{N_s}$. Doubt about the states can only add to that.
-
-# %%
-error = spread / by_em.posterior.probs["state"].sum(0).sqrt()
-draws = {name: torch.tensor(tree.posterior["level.mean"].values).view(-1, 2) for name, tree in posteriors.items()}
-assert (draws["NUTS"].std(0) > 0.75 * error).all()
-assert ((draws["NUTS"].mean(0) - point).abs() < draws["NUTS"].std(0)).all()
-
-figure, axes = plt.subplots(1, 2, figsize=(10, 3.2), layout="constrained")
-for ax, state, title in zip(axes, point.argsort(), ("The quiet state", "The loud state"), strict=True):
-    grid = point[state] + torch.linspace(-5, 5, 100) * error[state]
-    for name, values in draws.items():
-        ax.hist(values[:, state], grid[::3], density=True, alpha=0.5, label=name)
-    ax.plot(
-        grid, dist.Normal(point[state], error[state]).log_prob(grid).exp(), "k", label="EM, with its standard error"
-    )
-    ax.set(title=title, xlabel=r"$\mu_s$", yticks=[])
-figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
-plt.show()
-
-# %% [markdown]
-# So the derivation buys speed, a bound that never falls, and no learning rate. SVI buys freedom: priors, and models for
-# which nobody has a derivation. The next tutorial uses one and then the other. See also
-# [the engines](../docs/engines.md) and [ArviZ](../docs/arviz.md).
+# It also buys a bound that never falls once annealing ends, and there is no learning rate. SVI buys freedom: priors, and
+# models for which nobody has a derivation. The next tutorial uses one and then the other, and
+# [a later one](10_uncertainty.py) asks how sure a fit is. See also [the engines](../docs/engines.md).
 #
 # ## Try it
 #
-# 1. In the stock Pyro loop, set the learning rate to 0.1 and to 0.0001. What is EM's equivalent of that choice?
-# 2. Run `compare` with `seed=1` and `seed=2`. Is the gap between engines larger than the gap between starts?
-# 3. Give the tiny model three states, and compare it with two by `az.compare`. Why is leaving out one frame of speech
-#    too kind to a model?
+# 1. In the stock Pyro loop, set the learning rate to 0.1 and to 0.0001.
+# 2. Run the race with `anneal=20`, which anneals SVI too, and read the findings again.
+# 3. Replace the annealing by `restarts=5`, and then by `split_merge=20`. Compare the bounds and the times.
