@@ -21,7 +21,7 @@ from material import Mixture, enrolled
 from scipy.signal import butter, sosfilt
 
 import pyroav as pav
-from pyroav.datasets import si_sdr
+from pyroav.datasets import si_sdr_gain
 from pyroav.enhancer.recipe import Recipe
 from pyroav.tasks.listening import read_speaker
 
@@ -43,7 +43,7 @@ class Result(NamedTuple):
         part = slice(*(round(edge * len(self.speech)) for edge in share))
         audible = butter(4, AUDIBLE_FROM, "high", fs=self.rate, output="sos")
         speech, noisy, enhanced = (sosfilt(audible, samples)[part] for samples in self[:3])
-        return si_sdr(enhanced, speech) - si_sdr(noisy, speech)
+        return si_sdr_gain(enhanced, noisy, speech)
 
     def treble_kept(self):
         """How much of the voice is left from 8 to 12 kHz, against the octave below, in decibels."""

@@ -14,7 +14,7 @@ import torch
 from material import RATE, heading, load, mixtures, row, voice
 
 import pyroav as pav
-from pyroav.datasets import si_sdr
+from pyroav.datasets import si_sdr_gain
 
 MODELS = Path(__file__).parents[1] / "models"
 
@@ -47,7 +47,7 @@ def both_at_once(file, data, takes):
         said = [0.03 * one[: min(map(len, said))] / one.std() for one in said]
         enhanced = pav.enhance(model, pav.Recording(pav.Sound(sum(said), RATE)), progress=False)
         found = [enhanced.sources[name].samples[0] for name in ("first", "second")]
-        gains.append([si_sdr(one, own) - si_sdr(sum(said), own) for one, own in zip(found, said, strict=True)])
+        gains.append([si_sdr_gain(one, sum(said), own) for one, own in zip(found, said, strict=True)])
         (adapted := enhanced.posterior.model).audio.weight = 1
         bounds.append(adapted.infer(enhanced.posterior.data).bound)
     return np.mean(bounds), " and ".join(f"{gain:+.1f}" for gain in np.mean(gains, 0)), "em", seconds

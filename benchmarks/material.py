@@ -13,12 +13,11 @@ from pathlib import Path
 import av
 import cv2
 import numpy as np
-from pystoi import stoi
 from scipy.ndimage import uniform_filter1d
 from scipy.signal import butter, fftconvolve, lfilter
 
 import pyroav as pav
-from pyroav.datasets import mix, si_sdr
+from pyroav.datasets import estoi, mix, si_sdr
 
 RATE = 16_000
 SAMPLE = 10 * RATE  # of each interference is kept apart, as the noise sample
@@ -77,7 +76,7 @@ class Mixture:
 
     def gains(self, enhanced):
         """SI-SDR and ESTOI, less the mixture's."""
-        scores = [(si_sdr(x, self.speech), stoi(self.speech, x, RATE, extended=True)) for x in (enhanced, self.noisy)]
+        scores = [(si_sdr(x, self.speech), estoi(x, self.speech, RATE)) for x in (enhanced, self.noisy)]
         return np.subtract(*scores)
 
     def through(self, change):

@@ -16,6 +16,7 @@ import pyroomacoustics
 from scipy.signal import oaconvolve
 
 import pyroav as pav
+from pyroav.datasets import si_sdr
 
 RATE, FPS = 16_000, 25
 ROOM, CENTRE, SPACING = (5.0, 4.0, 2.8), np.array([2.3, 1.4, 1.4]), 0.14
@@ -85,12 +86,6 @@ def panned(path):
     return np.stack(
         [np.pad(grey, ((0, 0), (BORDER + x, BORDER - x)), "edge") for grey, x in zip(greys, offsets, strict=True)]
     )
-
-
-def si_sdr(estimate, truth):
-    estimate, truth = estimate.astype(float), truth.astype(float)
-    target = truth * (estimate @ truth) / (truth @ truth)
-    return 10 * np.log10((target @ target) / (((estimate - target) ** 2).sum() + 1e-20))
 
 
 def scores(model, recording, talker):

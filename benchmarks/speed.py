@@ -17,7 +17,7 @@ import soxr
 from material import RATE, heading, load, row
 
 import pyroav as pav
-from pyroav.datasets import mix, si_sdr
+from pyroav.datasets import mix, si_sdr_gain
 
 LENGTHS = {"3 s": 3, "30 s": 30, "10 min": 600, "1 h": 3600}
 FPS = 25
@@ -107,7 +107,7 @@ class Inputs:
         """The mean SI-SDR gained over the takes."""
         voice, gains = pav.load(output).waveform, []
         for _, speech, mixture in self.stretches(seconds):
-            gains.append(si_sdr(voice[: len(speech)], speech) - si_sdr(mixture, speech))
+            gains.append(si_sdr_gain(voice[: len(speech)], mixture, speech))
             voice = voice[len(speech) :]
         return np.mean(gains)
 

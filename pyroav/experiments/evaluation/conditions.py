@@ -11,7 +11,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from pyroav.datasets import si_sdr, snr
+from pyroav.datasets import si_sdr_gain, snr
 from pyroav.distributions import power
 from pyroav.distributions.numerics import IMPOSSIBLE
 from pyroav.enhancer.adaptation import wiener_mask
@@ -42,7 +42,7 @@ def score(gain: Gain, noisy: Recording, clean: Recording) -> Scores:
     spectrum, truth = gain.to("cpu", torch.float32) * cast(Tensor, noisy.spectrum), cast(np.ndarray, clean.waveform)
     voice = istft(spectrum, noisy.front_end.window, noisy.front_end.hop, len(truth)).numpy()
     agreed = _loud(spectrum) == _loud(cast(Tensor, clean.spectrum))
-    gained = si_sdr(voice, truth) - si_sdr(cast(np.ndarray, noisy.waveform), truth)
+    gained = si_sdr_gain(voice, cast(np.ndarray, noisy.waveform), truth)
     return Scores(gained, snr(voice, truth), 100 * float(agreed.double().mean()))
 
 
