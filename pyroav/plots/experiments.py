@@ -15,8 +15,8 @@ _STYLES: dict[str, dict[str, Any]] = {
     "video": {"color": COLOURS[2], "marker": "v"},
     "audio": {"color": COLOURS[4], "marker": "^"},
     "av": {"color": COLOURS[3], "marker": "s"},
-    "default-audio": {"color": COLOURS[5], "marker": "x"},
-    "default": {"color": COLOURS[0], "marker": "o", "linewidth": 2.4},
+    "model-audio": {"color": COLOURS[5], "marker": "x"},
+    "model": {"color": COLOURS[0], "marker": "o", "linewidth": 2.4},
     "best-weight": {"color": COLOURS[1], "marker": "D", "linestyle": "--"},
     "clean-reference": {"color": COLOURS[6], "marker": "*", "linestyle": "--"},
 }

@@ -74,8 +74,8 @@ def test_the_conditions_are_what_enhance_gives(model, clip, rival):
     noisy, sample = material.Interference.of(rival, RATE).added_to(clip, 0, seed=0)
     gains = dict(conditions.weighted_gains(model, noisy, sample, conditions.clean_evidence(model, clip)))
     named = conditions.named_weights(model)
-    options = {"video": {"alpha": 0}, "av": {"alpha": 0.5}, "audio": {"alpha": 1}, "default-audio": {"use": "audio"}}
-    for name, chosen in (options | {"default": {}}).items():
+    options = {"video": {"alpha": 0}, "av": {"alpha": 0.5}, "audio": {"alpha": 1}, "model-audio": {"use": "audio"}}
+    for name, chosen in (options | {"model": {}}).items():
         voice = pav.enhance(model, noisy, noise=sample, **chosen).sound.samples[0]
         gained = si_sdr(voice, clip.waveform) - si_sdr(noisy.waveform, clip.waveform)
         slack = 0.3 if name in ("video", "av") else 1e-4  # those two keep the default run's shift
@@ -108,7 +108,7 @@ def test_a_model_without_lips_enrols_on_half_and_is_left_alone(rival):
     first, again = (pav.evaluate(clip, rival, model, snrs=[0], seeds=2, passes=2) for _ in range(2))
     assert not model.started
     assert (first.enrolled, first.clips) == (["recording (0.00 to 2.50 s)"], ["recording (2.50 to 5.00 s)"])
-    assert list(first.summary) == ["noisy", "audio", "default", "best-weight", "clean-reference"]
+    assert list(first.summary) == ["noisy", "audio", "model", "best-weight", "clean-reference"]
     assert first.trials == again.trials
     assert "over 2 seeds, for this one clip only" in str(first)
     assert "Translated video was skipped" in str(first)
@@ -131,7 +131,7 @@ def test_the_command_reads_a_folder_and_writes_every_condition(model, rival, tmp
     gains = {row["condition"]: float(row["mean"]) for row in rows if row["measure"] == "si_sdr_gain"}
     assert tuple(gains) == SWEEP + TRANSLATED
     assert gains["noisy"] == pytest.approx(0, abs=1e-3)
-    assert gains["best-weight"] >= max(gains[name] for name in ("video", "audio", "av", "default")) > 2
+    assert gains["best-weight"] >= max(gains[name] for name in ("video", "audio", "av", "model")) > 2
     trials = json.loads((tmp_path / "out" / "results.json").read_text())["trials"]
     assert np.mean([t["si_sdr_gain"] for t in trials if t["condition"] == "av"]) == pytest.approx(gains["av"])
     assert f"{gains['default']:.1f} ±" in capsys.readouterr().out

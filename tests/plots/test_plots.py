@@ -132,7 +132,7 @@ def test_track_leaves_gaps_where_the_mouth_is_not_seen(fitted, noisy):
 
 @pytest.mark.parametrize(("extra", "panels"), [((), 3), (("still", "moved", "moved-no-shift"), 4)])
 def test_evaluation_has_a_panel_for_each_experiment(extra, panels):
-    trials = [Trial(name, 0.0, 0, 0, 0, 2.0, 3.0, 80.0) for name in ("noisy", "default", *extra)]
+    trials = [Trial(name, 0.0, 0, 0, 0, 2.0, 3.0, 80.0) for name in ("noisy", "model", *extra)]
     axes = plots.evaluation(Evaluation(trials, [], ["clip"], ["noise"], 1, {}, []))
     assert len(axes) == panels
     assert [ax.containers[0].lines[0].get_ydata()[0] for ax in axes[:3]] == [2, 3, 80]

@@ -58,15 +58,15 @@ def reweighs(model: Model) -> bool:
 
 def named_weights(model: Model) -> dict[str, Weights]:
     """Each stream's weight in the conditions that fix them."""
-    named = {"default": stream_weights(model)}
+    named = {"model": stream_weights(model)}
     if watches(model):
-        named["default-audio"] = stream_weights(model, "audio")
+        named["model-audio"] = stream_weights(model, "audio")
     if reweighs(model):
         named["audio"] = stream_weights(model, alpha=1)
         if watches(model):
             named |= {"av": stream_weights(model, alpha=0.5), "video": stream_weights(model, alpha=0)}
     if watches(model) and set(model.streams) == {"audio"}:  # the lips are an input, which no weight turns off
-        named |= {name: named[name] | {_BLIND: 1.0} for name in ("audio", "default-audio") if name in named}
+        named |= {name: named[name] | {_BLIND: 1.0} for name in ("audio", "model-audio") if name in named}
     return {name: tuple(weights.items()) for name, weights in named.items()}
 
 
@@ -103,9 +103,9 @@ def weighted_gains(
     """
     named = named_weights(model)
     default = enhance(model, noisy, noise=sample, progress=False)
-    yield named["default"], default.gain
-    done = {named["default"]}
-    for weights in {named[name] for name in ("audio", "default-audio") if name in named} - done:
+    yield named["model"], default.gain
+    done = {named["model"]}
+    for weights in {named[name] for name in ("audio", "model-audio") if name in named} - done:
         own = {name: weight for name, weight in weights if name != _BLIND}
         yield weights, enhance(model, noisy, noise=sample, use="audio", weights=own, progress=False).gain
         done.add(weights)

@@ -16,7 +16,7 @@ from pyroav.media.output import PathLike
 from pyroav.tasks.tables import prepare_folder, save_text
 
 RESULT_FILES = ("results.csv", "results.json")
-SWEEP = ("noisy", "video", "audio", "av", "default-audio", "default", "best-weight", "clean-reference")
+SWEEP = ("noisy", "video", "audio", "av", "model-audio", "model", "best-weight", "clean-reference")
 TRANSLATED = ("still", "moved", "moved-no-shift")
 MEASURES = {"si_sdr_gain": "SI-SDR gained (dB)", "snr": "Output SNR (dB)", "detection": "Detection agreement (%)"}
 
