@@ -16,6 +16,7 @@ from .enhancer.separator import Separator as Separator
 from .enhancer.talker import Talker as Talker
 from .errors import InputError as InputError
 from .experiments.comparison.running import compare as compare
+from .experiments.benchmark.experiment import benchmark as benchmark
 from .experiments.evaluation.experiment import evaluate as evaluate
 from .inference import Fit as Fit
 from .inference import sample_parameters as sample_parameters

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from pyroav.cli import engines, enhancing, experiments, learning, listening, prediction, scene, vowels
+from pyroav.cli import benchmarking, engines, enhancing, experiments, learning, listening, prediction, scene, vowels
 from pyroav.cli.options import say
 from pyroav.errors import InputError
 
@@ -27,6 +27,7 @@ for command in (
     prediction.fill,
     engines.check,
     engines.compare,
+    benchmarking.benchmark,
     experiments.evaluate,
     experiments.demo,
 ):

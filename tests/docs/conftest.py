@@ -66,7 +66,16 @@ def folder_of(makers):
     return make
 
 
+def manifest(path):
+    """A manifest, and the files beside it."""
+    folder_of({f"{number}.mp4": clean(3, seed=60 + number) for number in (1, 2, 3)})(path.with_name("anna"))
+    sound_of(RIVAL, 4, seed=64)(path.with_name("rival.wav"))
+    rows = [f"anna,anna/{number}.mp4,rival.wav,{snr},anna/1.mp4" for number, snr in ((2, -5), (3, 0))]
+    path.write_text("\n".join(["talker,video,interference,snr,enrolment", *rows]))
+
+
 FILES = {
+    "test-set": folder_of({"manifest.csv": manifest}),
     "me.mp4": clean(6, seed=1),
     "more.mp4": clean(3, seed=2),
     "talk.mp4": clean(4, seed=3),

@@ -1,0 +1,1 @@
+"""Systems scored on the mixtures that a manifest lists, as a speech paper tabulates them."""
