@@ -56,6 +56,7 @@ def test_another_encoding_must_be_named(tmp_path):
         (PLAIN.replace("enrolment", "enrolmnet"), "did you mean 'enrolment'"),
         (PLAIN.replace("talker", "video"), "2 columns for 'video'"),
         (PLAIN + ",z/3.mp4,rain.wav,0\n", "line 4: has no talker"),
+        (PLAIN + "zoë,z/3.mp4,rain.wav,0\n", "line 4: the talker 'zoë' is spelled 'Zoë'"),
         (PLAIN + "Zoë,z/3.mp4,,0\n", "line 4: has no interference"),
         (PLAIN + "Zoë,y/2.mp4,RAIN.wav,5\n", "line 4: would be saved as .* line 3"),
         (PLAIN + "Zoë,z/3.mp4,rain.wav,5,z/9.mp4\n", "line 3: has no enrolment"),

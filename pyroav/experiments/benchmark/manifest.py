@@ -95,6 +95,10 @@ def read_manifest(manifest: Manifest, encoding: str = "utf-8") -> list[Row]:
         raise InputError(f"{manifest if isinstance(manifest, str | os.PathLike) else 'the manifest'}: has no rows")
     if any(row.talker for row in rows) and (nameless := [row for row in rows if not row.talker]):
         raise InputError(f"{nameless[0].where}: has no talker; give one on every row, or on none")
+    spellings: dict[str, str] = {}
+    for row in rows:  # one talker who counted as two would narrow the intervals
+        if (first := spellings.setdefault(row.talker.casefold(), row.talker)) != row.talker:
+            raise InputError(f"{row.where}: the talker {row.talker!r} is spelled {first!r} on an earlier row")
     return _named(_with_enrolments(rows))
 
 
