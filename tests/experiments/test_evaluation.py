@@ -78,7 +78,7 @@ def test_the_conditions_are_what_enhance_gives(model, clip, rival):
     for name, chosen in (options | {"model": {}}).items():
         voice = pav.enhance(model, noisy, noise=sample, **chosen).sound.samples[0]
         gained = si_sdr(voice, clip.waveform) - si_sdr(noisy.waveform, clip.waveform)
-        slack = 0.3 if name in ("video", "av") else 1e-4  # those two keep the default run's shift
+        slack = 0.3 if name in ("video", "av") else 1e-4  # those two keep the model run's shift
         assert conditions.score(gains[named[name]], noisy, clip).si_sdr_gain == pytest.approx(gained, abs=slack), name
 
 
@@ -134,7 +134,7 @@ def test_the_command_reads_a_folder_and_writes_every_condition(model, rival, tmp
     assert gains["best-weight"] >= max(gains[name] for name in ("video", "audio", "av", "model")) > 2
     trials = json.loads((tmp_path / "out" / "results.json").read_text())["trials"]
     assert np.mean([t["si_sdr_gain"] for t in trials if t["condition"] == "av"]) == pytest.approx(gains["av"])
-    assert f"{gains['default']:.1f} ±" in capsys.readouterr().out
+    assert f"{gains['model']:.1f} ±" in capsys.readouterr().out
     assert (tmp_path / "out" / "evaluation.png").stat().st_size
 
 

@@ -98,22 +98,22 @@ def weighted_gains(
 ) -> Iterator[tuple[Weights | str, Gain]]:
     """The gain under each set of weights, then with the state from the `reference` evidence, and doing nothing.
 
-    The defaults, and sound alone, are runs of `enhance`. The others weigh the default run's evidence afresh, with its
+    The model's own weights, and sound alone, are runs of `enhance`. The others weigh the first run's evidence, with its
     gain, noise and shift held, so the video is not looked at again.
     """
     named = named_weights(model)
-    default = enhance(model, noisy, noise=sample, progress=False)
-    yield named["model"], default.gain
+    first = enhance(model, noisy, noise=sample, progress=False)
+    yield named["model"], first.gain
     done = {named["model"]}
     for weights in {named[name] for name in ("audio", "model-audio") if name in named} - done:
         own = {name: weight for name, weight in weights if name != _BLIND}
         yield weights, enhance(model, noisy, noise=sample, use="audio", weights=own, progress=False).gain
         done.add(weights)
-    yield "noisy", torch.ones_like(default.gain)
+    yield "noisy", torch.ones_like(first.gain)
     if reference is None:
         return
 
-    posterior = default.posterior
+    posterior = first.posterior
     with seeded(0):
         tables = {
             name: posterior.evidence(name, "state") * seen[:, None] for name, seen in posterior.data.present.items()
