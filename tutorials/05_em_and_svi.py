@@ -88,8 +88,8 @@ print(race)
 # %% [markdown]
 # ## Why do they end apart?
 #
-# They climb one objective, so they can only differ in which of its many optima they reach. The last finding above is the
-# clue. A frame has about a thousand dimensions, so one state explains it far better than the next, and its
+# They climb one objective, so they differ only in which of its many optima they reach. The last finding above is the
+# clue. A frame has a thousand dimensions, so one state explains it far better than the next, and its
 # responsibilities are 0 and 1. The M-step then fits that state to that frame, which holds it there all the more.
 #
 # If that is the cause, two things follow. Plain EM should leave most frames where k-means put them. And softer
@@ -154,7 +154,7 @@ print(
 )
 
 # %% [markdown]
-# It also buys a bound that never falls once annealing ends, and there is no learning rate. SVI buys freedom: priors, and
+# So the derivation buys speed, a bound that never falls once cold, and no learning rate. SVI buys freedom: priors, and
 # models for which nobody has a derivation. The next tutorial uses one and then the other, and
 # [a later one](10_uncertainty.py) asks how sure a fit is. See also [the engines](../docs/engines.md).
 #
