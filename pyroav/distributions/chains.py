@@ -107,6 +107,12 @@ def smooth(chain: Chain, evidence: Float[Tensor, "frames states"]) -> Smoothed:
     return Smoothed(past, log_filtered, (log_filtered + future).log_softmax(-1), log_evidence + peak)
 
 
+def given_others(chain: Chain, evidence: Float[Tensor, "frames states"]) -> Float[Tensor, "frames states"]:
+    """The log distribution of each frame's state, given the evidence of every other frame."""
+    past, future = _messages(chain, _centre(evidence)[0])
+    return (past + future).log_softmax(-1)
+
+
 def _pair_factors(chain: Chain, smoothed: Smoothed) -> tuple[Tensor, Tensor]:
     """log q(i, j) for neighbours is the first factor at i, plus the log transition, plus the second at j."""
     later = (~chain.first_frames).nonzero()[:, 0]

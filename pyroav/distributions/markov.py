@@ -70,7 +70,14 @@ class MarkovChain(TorchDistribution):
 
     @property
     def log_marginals(self) -> Float[Tensor, "frames values"]:
-        logs = self.smoothed.log_marginals
+        return self._by_value(self.smoothed.log_marginals)
+
+    @property
+    def log_given_others(self) -> Float[Tensor, "frames values"]:
+        """Each frame's log marginals without its own evidence: the cavity distribution."""
+        return self._by_value(chains.given_others(self.chain, self._by_state(self.evidence)))
+
+    def _by_value(self, logs: Float[Tensor, "frames states"]) -> Float[Tensor, "frames values"]:
         if self.emits is None:
             return logs
         summed = torch.zeros_like(self.evidence).index_add(1, self.emits, logs.exp())

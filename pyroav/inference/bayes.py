@@ -1,4 +1,4 @@
-"""Uncertainty about parameters that have priors: variational Bayes within SVI, and NUTS."""
+"""Uncertainty about parameters that have priors: drawing them in a program, and variational Bayes within SVI."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,21 +8,18 @@ from typing import Any
 import pyro
 import pyro.distributions as dist
 import torch
-from pyro import poutine
-from pyro.infer import MCMC, NUTS
-from pyro.infer.autoguide import init_to_value
 from torch import Tensor, nn
 from torch.distributions import biject_to
 
 from pyroav.errors import InputError
 from pyroav.parts import Coupled, Frames
 from pyroav.parts.part import register_with_pyro
-from pyroav.parts.posterior import infer
 
 Draws = dict[str, Tensor]
 
 
-def _priors(model: Coupled) -> dict[str, Any]:
+def priors_of(model: Coupled) -> dict[str, Any]:
+    """The priors of the trainable parameters, but for those that an M-step allows for."""
     named = {name: model.named_values()[name].prior for name in model.trainable}
     priors = {name: prior.distribution for name, prior in named.items() if prior and not prior.conjugate}
     if not priors:
@@ -31,7 +28,7 @@ def _priors(model: Coupled) -> dict[str, Any]:
 
 
 @contextmanager
-def _drawn_from_priors(model: Coupled, priors: dict[str, Any]) -> Iterator[None]:
+def drawn_from_priors(model: Coupled, priors: dict[str, Any]) -> Iterator[None]:
     """They are scored once all are drawn, because a hierarchical prior depends on the others' values."""
     with model.substitute(values := {name: pyro.sample(name, prior.mask(False)) for name, prior in priors.items()}):
         named: Any = model.named_values()
@@ -45,8 +42,8 @@ class ParameterGuide(nn.Module):
 
     def __init__(self, model: Coupled) -> None:
         super().__init__()
-        self.priors, self.substitute, self.adopt = _priors(model), model.substitute, partial(adopt_means, model)
-        self.from_priors, values = partial(_drawn_from_priors, model, self.priors), model.named_values()
+        self.priors, self.substitute, self.adopt = priors_of(model), model.substitute, partial(adopt_means, model)
+        self.from_priors, values = partial(drawn_from_priors, model, self.priors), model.named_values()
         starts = [biject_to(prior.support).inv(values[name].value.detach()) for name, prior in self.priors.items()]
         self.locs = nn.ParameterList(start.clone() for start in starts)
         self.log_scales = nn.ParameterList(torch.full_like(start, -3.0) for start in starts)
@@ -81,29 +78,6 @@ class ParameterGuide(nn.Module):
     def draw(self, count: int) -> Draws:
         """Values shaped [1 chain, count, ...]."""
         return {name: posterior.sample((1, count)) for name, posterior in self.distributions().items()}
-
-
-def nuts(model: Coupled, data: Frames, draws: int, warmup: int, chains: int, progress: bool) -> Draws:
-    """Sample the parameters that have priors, shaped [chains, draws, ...], with every latent variable summed out."""
-    priors, streams = _priors(model), [model.streams[name] for name in data.values]
-    if len(model.variables(data.values)) > 1 or not all(stream.has_closed_form("evidence") for stream in streams):
-        raise InputError("NUTS needs the exact evidence: closed-form streams, and no variable but the state")
-    with torch.no_grad():
-        start = infer(model, data)
-
-    def marginalised() -> None:
-        with _drawn_from_priors(model, priors):
-            pyro.factor("evidence", infer(model, data, start).pointwise_bound.sum())
-
-    values = {name: model.named_values()[name].value.detach() for name in priors}
-    runs = []
-    for _ in range(chains):
-        kernel = NUTS(marginalised, max_plate_nesting=0, init_strategy=init_to_value(values=values))
-        sampler = MCMC(kernel, num_samples=draws, warmup_steps=warmup, disable_progbar=not progress)
-        with poutine.block(), model.frozen(model.trainable):
-            sampler.run()
-        runs.append(sampler.get_samples())
-    return {name: torch.stack([run[name] for run in runs]) for name in priors}
 
 
 @torch.no_grad()

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import torch
 
@@ -18,7 +18,7 @@ from pyroav.inference.resuming import Resumable, Store, fingerprint
 from pyroav.inference.survey import Survey
 from pyroav.inference.svi import Gradients, Stepper
 from pyroav.inference.workers import ALONE, Workers
-from pyroav.parts import Coupled, Posterior
+from pyroav.parts import Coupled
 from pyroav.parts.coupled import seeded
 from pyroav.progress import progress_bar
 
@@ -125,7 +125,7 @@ def fit(
         posterior = last.posterior if last.posterior and workers.count == 1 else model.infer(corpus.sample)
     if method == "svi":
         history[-1] = history[-1]._replace(bound=last.objective)
-    return Fit(model, method, posterior, last.census, history, settled, draws)
+    return Fit(model, method, posterior, last.census, history, settled, draws, held)
 
 
 def check_method(method: str | None, workers: Workers = ALONE) -> None:
@@ -164,28 +164,3 @@ def _run(
         record(next(bounds))
         fit.keep_if_due()
     return None if tolerance is None or passes < 2 else settled()
-
-
-def sample_parameters(
-    model: Coupled,
-    data: Any,
-    draws: int = 200,
-    warmup: int = 200,
-    chains: int = 2,
-    seed: int = 0,
-    progress: bool = True,
-) -> Fit:
-    """Sample the parameters that have priors by NUTS, from a fitted start; the others stay as they are.
-
-    Every latent variable is summed out exactly, so the model must have closed-form evidence and no shift. Each
-    gradient is a pass over the data: keep the problem small. The model is left at the posterior means.
-    """
-    frames, began = model.frames(data), time.perf_counter()
-    corpus = Corpus(model, frames, whole=True)
-    first = Step(0, 0.0, Survey.fresh(corpus).objective)
-    with seeded(seed):
-        drawn = bayes.nuts(model, frames, draws, warmup, chains, progress)
-    bayes.adopt_means(model, drawn)
-    survey = Survey.fresh(corpus)
-    last = Step(chains * (warmup + draws), time.perf_counter() - began, survey.objective)
-    return Fit(model, "nuts", cast(Posterior, survey.posterior), survey.census, [first, last], None, drawn)

@@ -1,11 +1,13 @@
 """What every engine returns."""
 
 import html
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from pyroav.inference import leave_one_out
 from pyroav.inference.survey import Census
 from pyroav.parts import Coupled, Posterior
 
@@ -28,6 +30,9 @@ class Fit:
         history: the objective at the start and after each pass. SVI's is its mean minibatch ELBO, except at the ends.
         converged: whether the fit stopped because the objective had settled; None for engines that run a schedule.
         draws: posterior draws of parameters, [chains, draws, ...], from variational Bayes or NUTS.
+        held: parameters that this fit held still, besides those frozen in the model.
+        sample_stats: the record of NUTS's transitions, [chains, draws], under ArviZ's names.
+        why_no_loo: why `az.loo` would mislead about this fit. If it is empty, `to_arviz` exports a log likelihood.
     """
 
     model: Coupled
@@ -37,6 +42,15 @@ class Fit:
     history: list[Step]
     converged: bool | None
     draws: dict[str, Tensor] = field(default_factory=dict)
+    held: Sequence[str] = ()
+    sample_stats: dict[str, Tensor] = field(default_factory=dict)
+    why_no_loo: list[str] = field(init=False)
+
+    def __post_init__(self) -> None:
+        """Judged now, since freezing a parameter later would not undo what it learned."""
+        self.why_no_loo = leave_one_out.obstacles(self.posterior, self.draws, self.held, self.census.frames)
+        if not self.why_no_loo and self.method != "nuts":
+            self.why_no_loo = leave_one_out.unsettled(self.posterior, self.draws)
 
     @property
     def bound(self) -> float:
@@ -59,18 +73,30 @@ class Fit:
         counts = {name: int(parameter.at_floor.sum()) for name, parameter in self.model.named_values().items()}
         return {name: count for name, count in counts.items() if count}
 
-    def to_arviz(self, draws: int = 20, seed: int = 0) -> Any:
-        """Posterior draws, posterior predictive draws, the data and their pointwise log likelihood, for ArviZ."""
+    def to_arviz(self, draws: int | None = None, seed: int = 0, *, data: bool = True) -> Any:
+        """Posterior and predictive draws and the data, with a pointwise log likelihood unless `why_no_loo` objects.
+
+        Args:
+            draws: the most predictive draws in a chain, and the chain's length if no parameter has draws. By default
+                20 or, with a log likelihood, one for every posterior draw, as `az.loo_pit` needs.
+            data: False leaves out the observations, the predictions and the continuous latent variables.
+
+        Returns:
+            An `InferenceData` under ArviZ 0.23, and a `DataTree` under 1.x.
+
+        Raises:
+            InputError: if `draws` is less than 1.
+        """
         from pyroav.inference.export import to_arviz  # ArviZ takes seconds to import
 
-        return to_arviz(self.posterior, self.draws, draws, seed)
+        return to_arviz(self, draws, seed, data)
 
     def _rows(self) -> dict[str, str]:
         data, state, last = self.census, self.model.state, self.history[-1]
         streams = ", ".join(f"{name} ({type(stream).__name__})" for name, stream in self.model.streams.items())
         ending = {True: ", converged", False: ", not converged", None: ""}[self.converged]
         seen = ", ".join(f"{name} on {count / data.frames:.0%}" for name, count in data.seen.items())
-        return {
+        rows = {
             "model": f"{state.size} states ({type(state).__name__}); {streams}",
             "data": f"{data.frames} frames in {data.clips} clip{'s' * (data.clips > 1)}; {seen}",
             "engine": f"{self.method}: {last.passes} pass{'es' * (last.passes != 1)} in {last.seconds:.1f} s{ending}",
@@ -80,6 +106,8 @@ class Fit:
             else "none",
             "floors hit": ", ".join(f"{name} ({count})" for name, count in self.floors_hit.items()) or "none",
         }
+        loo = f"not valid: {'; '.join(self.why_no_loo)}" if self.why_no_loo else "valid"
+        return rows | ({"LOO": loo} if self.draws else {})
 
     def __repr__(self) -> str:
         return "\n".join(f"{label:12} {text}" for label, text in self._rows().items())

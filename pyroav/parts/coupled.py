@@ -172,7 +172,7 @@ class Coupled(Parameters):
         for name, parameter in self.named_values().items():  # a drawn parameter has a site of its own instead
             if (prior := parameter.prior) and not parameter.substituted:
                 pyro.factor(f"{name}.prior", prior.distribution.log_prob(parameter.value))
-        plate, variables = self._plate(len(data)), self.variables(data.values)
+        plate, variables = programs.plate_of_frames(len(data), self.started), self.variables(data.values)
         with poutine.scale(scale=data.scale):
             if collapsed.is_wanted():
                 return collapsed.program(self, self.frames(data), plate)
@@ -189,9 +189,6 @@ class Coupled(Parameters):
                     drawn[name] = programs.run_model(self.streams[name], observed, values)
         return drawn
 
-    def _plate(self, frames: int) -> pyro.plate:
-        return pyro.plate("frames", frames, dim=-1, device=str(self.started.device))
-
     def _simulated(self, frames: int, inputs: Mapping[str, Any]) -> dict[str, Tensor]:
         if unknown := set(inputs) - (reading.sources(self) - set(self.streams)):
             raise InputError(f"the model takes no input {min(unknown)!r}")
@@ -200,7 +197,8 @@ class Coupled(Parameters):
         }
         if wrong := [name for name, rows in arrays.items() if len(rows) != frames]:
             raise InputError(f"the input {wrong[0]!r} has {len(arrays[wrong[0]])} frames, not {frames}")
-        clip, plate, drawn = Clip(arrays, frames, 0, self.started), self._plate(frames), dict[str, Tensor]()
+        clip, drawn = Clip(arrays, frames, 0, self.started), dict[str, Tensor]()
+        plate = programs.plate_of_frames(frames, self.started)
         given = {name: simulation.inputs_so_far(name, part, clip) for name, part in self.variables().items()}
         for name, variable in self.variables().items():
             if "group" in given[name]:
@@ -226,7 +224,7 @@ class Coupled(Parameters):
         register_with_pyro(self)
         # The E-step needs no gradient: at its optimum the bound is flat in the beliefs.
         posterior = posterior or self.infer(data)
-        plate = self._plate(len(data))
+        plate = programs.plate_of_frames(len(data), self.started)
         with poutine.scale(scale=data.scale):
             for name, variable in self.variables(data.values).items():
                 variable.preamble(name, data.lengths, posterior.beliefs[name], **self.inputs_of(name, data))

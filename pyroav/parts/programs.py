@@ -19,6 +19,11 @@ def as_real(value: Tensor) -> Tensor:
     return torch.view_as_real(value.resolve_conj()) if value.is_complex() else value
 
 
+def plate_of_frames(frames: int, like: Tensor) -> pyro.plate:
+    """The plate that every stream runs in, on the device of `like`."""
+    return pyro.plate("frames", frames, dim=-1, device=str(like.device))
+
+
 def sample_sites(trace: poutine.Trace) -> dict[str, Any]:
     """Without those that plates and `pyro.deterministic` make."""
     sites: list[Any] = [site for site in trace.nodes.values() if site["type"] == "sample"]

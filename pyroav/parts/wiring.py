@@ -1,7 +1,7 @@
 """Which parts a model has, and which variables and inputs reach each of its streams."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import reduce
 
 import torch
@@ -55,6 +55,11 @@ class Wiring(Part):
         """The variables of these streams (by default all), then the streams."""
         chosen = {name: self.streams[name] for name in (self.streams if streams is None else streams)}
         return {**self.variables(chosen), **chosen}
+
+    def has_exact_evidence(self, streams: Collection[str]) -> bool:
+        """Whether the bound on these streams is their log likelihood: closed forms, and no variable but the state."""
+        closed = all(self.streams[name].has_closed_form("evidence") for name in streams)
+        return closed and len(self.variables(streams)) == 1
 
     def inputs_of(self, name: str, data: Frames) -> dict[str, Tensor]:
         """A stream's or a variable's inputs. A group comes with how many frames it has in the whole data set.

@@ -17,6 +17,7 @@ def one_state(rate=RATE, shape=SHAPE):
     model = pav.Coupled(pav.Independent(1), audio=pav.Speech(bins=2)).double()
     model.audio.variance, model.audio.noise_variance = torch.tensor([[0.5, 3.0]]), 1e-6
     model.started.fill_(1)
+    model.freeze(model.environment)
     model.set_prior("audio.variance", dist.InverseGamma(shape, rate))
     return model
 
@@ -64,6 +65,25 @@ def test_loo_matches_the_exact_answer_and_prefers_the_better_prior(sampled):
     loo = az.loo(right, pointwise=True)
     assert float((loo.loo_i if az.__version__.startswith("0.") else loo.elpd_i).sum()) == pytest.approx(exact, abs=0.5)
     assert list(az.compare({"wrong": wrong, "right": right}).index) == ["right", "wrong"]
+
+
+def test_the_samplers_statistics_belong_to_their_draws(sampled):
+    variance, found = sampled.draws["audio.variance"][:, :, 0].numpy(), sampled.sample_stats
+    likelihood = (stats.expon.logpdf(POWER[:, None, None], scale=variance + 1e-6) - np.log(np.pi)).sum(0)
+    prior = stats.invgamma.logpdf(variance, SHAPE, scale=RATE) + np.log(variance)  # NUTS moves the logarithm
+    np.testing.assert_allclose(found["lp"], (likelihood + prior).sum(-1), rtol=1e-5)
+    kinetic = found["energy"][:, 1:] + found["lp"][:, :-1]  # of a fresh momentum in two dimensions
+    assert stats.kstest(kinetic.flatten(), "expon").pvalue > 1e-3
+    assert found["diverging"].float().mean() < 0.05
+    moved, accepted = np.diff(variance[..., 0]) != 0, found["acceptance_rate"][:, 1:].numpy()
+    assert accepted[~moved].mean() < 0.3 < accepted[moved].mean()
+    assert (found["n_steps"] < 2 ** found["tree_depth"]).all()
+
+
+def test_divergences_are_recorded():
+    model = one_state(rate=1e6)  # so far from the start that the first step size does not last
+    found = pav.sample_parameters(model, CLIP, draws=10, warmup=2, chains=1, progress=False).sample_stats
+    assert found["diverging"].any()
 
 
 def mixture():

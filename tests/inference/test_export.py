@@ -9,7 +9,14 @@ from toys import ragged, toy
 
 import pyroav as pav
 from pyroav.inference import export
-from pyroav.inference.export import to_arviz
+from pyroav.inference.survey import Census
+
+
+def to_arviz(posterior, drawn, draws=None, seed=0, **options):
+    """Of a fit with these draws, whose other parameters are known."""
+    census = Census(len(posterior.data), 1, {}, None)
+    fit = pav.Fit(posterior.model, "nuts", posterior, census, [], None, drawn, posterior.model.trainable)
+    return fit.to_arviz(draws, seed, **options)
 
 
 def test_every_group_is_labelled_and_survives_a_file(tmp_path):
@@ -29,7 +36,9 @@ def test_every_group_is_labelled_and_survives_a_file(tmp_path):
     assert read.posterior_predictive["video"].dims == ("chain", "draw", "frame", "video_row", "video_column")
     assert read.posterior_predictive["audio"].shape == (1, 5, 11, 4, 2)
     assert read.constant_data["clip"].values.tolist() == [0] * 7 + [1] * 4
-    assert float(read.log_likelihood["frames"].mean()) == pytest.approx(model.infer(data).bound)
+    assert float(read.constant_data["bound"].mean()) == pytest.approx(model.infer(data).bound)
+    assert not hasattr(read, "log_likelihood")
+    assert read.posterior.attrs["why_no_loo"] == "every parameter is a point estimate"
 
     present, audio = data.present["audio"].numpy(), read.observed_data["audio"].values
     np.testing.assert_array_equal(audio[present], torch.view_as_real(data.values["audio"])[present])
@@ -86,3 +95,48 @@ def test_the_seed_fixes_the_draws():
     assert not first.equals(other)
     with pytest.raises(pav.InputError, match="at least 1"):
         to_arviz(posterior, {}, 0)
+
+
+def test_without_data_only_small_variables_are_left():
+    model = toy()
+    found = to_arviz(model.infer(model.simulate(10, seed=0)), {}, data=False)
+    assert not any(hasattr(found, group) for group in ("observed_data", "posterior_predictive"))
+    assert set(found.posterior.data_vars) == {"state", "shift"}
+
+
+def repeated(model, name, count):
+    value = model.named_values()[name].value.detach()
+    return {name: value.expand(1, count, *value.shape)}
+
+
+@pytest.mark.parametrize("noise", [1.0, 1e-3])
+@pytest.mark.parametrize(
+    "state", [pav.Independent, pav.Markov, pav.SemiMarkov, lambda _: pav.Factorial(a=pav.Markov(2), b=pav.Markov(2))]
+)
+def test_a_frames_term_is_what_the_evidence_loses_without_it(state, noise):
+    model = toy("audio", state, noise=noise)
+    clips = [model.simulate(length, seed=length) for length in (5, 3)]
+    found = to_arviz(model.infer(clips), repeated(model, "audio.gain", 1)).log_likelihood["frames"].values[0, 0]
+    for term, (clip, frame) in zip(found, [(c, f) for c in clips for f in range(len(c["audio"]))], strict=True):
+        without = {"audio": clip["audio"].index_fill(0, torch.tensor(frame), torch.nan)}
+        assert term == pytest.approx((model.infer(clip).bound - model.infer(without).bound) * len(clip["audio"]))
+
+
+def test_with_a_log_likelihood_a_prediction_has_seen_every_frame_but_its_own():
+    model = pav.Coupled(pav.Markov(2), x=pav.Features(1))
+    model.x.mean, model.x.variance = torch.tensor([[0.0], [1.0]]), 1e-4
+    model.state.transitions = torch.tensor([[0.7, 0.3], [0.3, 0.7]])
+    found = to_arviz(model.infer({"x": torch.tensor([[0.0], [1], [0]])}), repeated(model, "x.mean", 200))
+    assert found.log_likelihood["x"].dims == found.posterior_predictive["x"].dims
+    means = found.posterior_predictive["x"].values.mean((0, 1, 3))
+    np.testing.assert_allclose(means, [0.7, 0.3**2 / (0.3**2 + 0.7**2), 0.7], atol=0.08)
+
+
+def test_streams_too_large_for_every_draw_give_way_to_their_level(monkeypatch):
+    monkeypatch.setattr(export, "_BYTES_FOR_PREDICTIONS", 2000)
+    model = toy("audio")
+    clip, drawn = model.simulate(10, seed=0), repeated(model, "audio.gain", 30)
+    found = to_arviz(model.infer(clip), drawn)
+    assert {name: values.shape for name, values in found.posterior_predictive.items()} == {"frames": (1, 30, 10)}
+    np.testing.assert_allclose(found.observed_data["frames"], 10 * clip["audio"].abs().square().mean(1).log10())
+    assert to_arviz(model.infer(clip), drawn, draws=2).posterior_predictive["audio"].shape[:2] == (1, 2)
