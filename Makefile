@@ -38,11 +38,12 @@ wheel-test: .venv/installed
 	$(BIN)/pip install --quiet --no-deps --target "$$away/site" .; \
 	cd "$$away"; PYTHONPATH=site "$$here/$(BIN)/python" site/bin/pyroav demo
 
-# ArviZ 1 needs Python 3.12 or later. The code that differs by version needs no torch.
+# ArviZ 1 needs Python 3.12 or later. The code that differs by version needs no torch, and files carry real exports to it.
 arviz-test: .venv/installed
 	$(NEWER_PYTHON) -m venv .venv/arviz
-	.venv/arviz/bin/pip install --quiet 'arviz>=1,<2' 'h5netcdf[h5py]' pytest
-	.venv/arviz/bin/pytest --noconftest tests/inference/test_arviz_data.py
+	.venv/arviz/bin/pip install --quiet 'arviz>=1,<2' 'h5netcdf[h5py]' matplotlib pytest
+	$(BIN)/python tests/inference/exports.py build/exports
+	PYROAV_EXPORTS=build/exports .venv/arviz/bin/pytest --noconftest tests/inference/test_arviz_data.py
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

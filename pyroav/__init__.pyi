@@ -15,6 +15,7 @@ from .enhancer.separator import MaskNetwork as MaskNetwork
 from .enhancer.separator import Separator as Separator
 from .enhancer.talker import Talker as Talker
 from .errors import InputError as InputError
+from .experiments.cross_validation import cross_validate as cross_validate
 from .inference import Fit as Fit
 from .inference import sample_parameters as sample_parameters
 from .media import FrontEnd as FrontEnd

@@ -13,6 +13,7 @@ from torch import Tensor
 from pyroav import inference
 from pyroav.enhancer.talker import Model, holder
 from pyroav.errors import InputError
+from pyroav.experiments.folds import held_out, runs
 from pyroav.inference import Fit, em
 from pyroav.inference.fitting import DEFAULT_PASSES
 from pyroav.media import Recording, atomic_output
@@ -20,7 +21,7 @@ from pyroav.media.output import PathLike
 from pyroav.parts import Coupled, Frames
 from pyroav.parts.coupled import seeded
 from pyroav.progress import warning_once
-from pyroav.tasks.holding_out import SNR_DB, NoisyTest, held_out, runs
+from pyroav.tasks.holding_out import SNR_DB, NoisyTest
 from pyroav.tasks.matching import distances
 from pyroav.tasks.recordings import Source, listed, read
 from pyroav.tasks.tables import prepare_folder

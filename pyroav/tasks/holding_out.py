@@ -1,43 +1,20 @@
-"""Keeping blocks of the data back from a fit, and scoring the fit on them."""
+"""Scoring enhancement on the blocks that were kept back from a fit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import groupby
+from dataclasses import dataclass
 
 import numpy as np
-import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
 from pyroav.datasets import SyntheticTalker, mix, si_sdr
 from pyroav.enhancer.talker import Model
-from pyroav.errors import InputError
 from pyroav.media import Recording, Sound
-from pyroav.parts import Frames
 from pyroav.tasks.enhancement import enhance
 from pyroav.tasks.recordings import require_sound
 
 SNR_DB = 0.0
-_EVERY = 5  # one block in this many is held out
-_LONGEST_BLOCK = 100  # frames; neighbours are so alike that scattered single frames would test nothing
 _LONGEST_SYNTHETIC_SECONDS = 30
-
-
-def held_out(frames: int) -> Bool[Tensor, " frames"]:
-    """A fifth of the frames, in at least two unbroken blocks."""
-    if frames < 2 * _EVERY:
-        raise InputError(f"{frames} frames are too few to hold some out; the least is {2 * _EVERY}")
-    blocks = _EVERY * max(2, round(frames / (_EVERY * _LONGEST_BLOCK)))
-    return torch.arange(frames) * blocks // frames % _EVERY == _EVERY // 2
-
-
-def runs(data: Frames, chosen: Bool[Tensor, " frames"]) -> Frames:
-    """The chosen frames as a data set of their own, with each unbroken run as a clip."""
-    flags = chosen.tolist()
-    groups = [list(rows) for clip in data.blocks(len(data)) for keep, rows in groupby(clip, flags.__getitem__) if keep]
-    part = data.select([range(rows[0], rows[-1] + 1) for rows in groups])
-    part = part.only([name for name, present in part.present.items() if present.any()])
-    return replace(part, index=torch.arange(len(part), device=part.index.device))
 
 
 @dataclass

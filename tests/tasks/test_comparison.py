@@ -13,8 +13,9 @@ from toys import toy
 
 import pyroav as pav
 from pyroav.cli import run
+from pyroav.experiments.folds import held_out, runs
 from pyroav.plots.report import save_report
-from pyroav.tasks.holding_out import NoisyTest, held_out, runs
+from pyroav.tasks.holding_out import NoisyTest
 from pyroav.tasks.matching import distances
 
 ENGINES = ["em", "stepwise", "svi", "hybrid"]
@@ -124,7 +125,7 @@ def test_the_command_writes_its_folder(tmp_path, capsys):
         assert np.isfinite(result["held_out_bound"])
         assert result["si_sdr_improvement"] > 3
         assert "hiss" in result["interference"]
-    bound = float(az.from_netcdf(str(out / "em.nc")).log_likelihood["frames"].mean())
+    bound = float(az.from_netcdf(str(out / "em.nc")).constant_data["bound"].mean())
     assert bound == pytest.approx(results["em"]["bound"])
     assert run([*arguments, str(speech)]) == 1
     assert "cannot be used as a folder" in capsys.readouterr().err

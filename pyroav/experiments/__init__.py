@@ -1,0 +1,1 @@
+"""Whole experiments: engines compared, systems benchmarked, and the 2004 evaluation."""
