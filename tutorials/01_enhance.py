@@ -102,8 +102,11 @@ assert np.isclose(si_sdr(voice, clean.waveform), pav.datasets.si_sdr(voice, clea
 
 speech_power, rival_power = clean.spectrum.abs() ** 2, (noisy.spectrum - clean.spectrum).abs() ** 2
 oracle = noisy.filtered(speech_power / (speech_power + rival_power + 1e-20)).samples[0]
-for name, estimate in {"Noisy": noisy.waveform, "Enhanced": voice, "Oracle gain": oracle}.items():
-    print(f"{name:12} {si_sdr(estimate, clean.waveform):5.1f} dB")
+before, after, ceiling = (si_sdr(estimate, clean.waveform) for estimate in (noisy.waveform, voice, oracle))
+for name, score in {"Noisy": before, "Enhanced": after, "Oracle gain": ceiling}.items():
+    print(f"{name:12} {score:5.1f} dB")
+verdict = "Yes, we got most of the voice back" if after - before > 3 else "No, little of the rival has gone"
+print(f"\n{verdict}: {after - before:+.1f} dB, of the {ceiling - before:+.1f} dB that the oracle gains.")
 
 # %% [markdown]
 # ## Keeping the results

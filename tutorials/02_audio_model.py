@@ -157,8 +157,9 @@ figure.colorbar(image, label="Gain")
 plt.show()
 
 sounds = {"In hiss": hissy.sound, "One state": hissy.filtered(fixed_gain), "Mixture": hissy.filtered(gain)}
+scores = {name: pav.datasets.si_sdr(sound.samples[0], clean.waveform) for name, sound in sounds.items()}
 for name, sound in sounds.items():
-    print(f"{name}: SI-SDR {pav.datasets.si_sdr(sound.samples[0], clean.waveform):.1f} dB")
+    print(f"{name}: SI-SDR {scores[name]:.1f} dB")
     display(Audio(sound.samples[0, : 3 * rate], rate=rate))
 
 # %% [markdown]
@@ -168,11 +169,17 @@ for name, sound in sounds.items():
 # the hiss, and then a second voice of the same power.
 
 # %%
+gained = {}
 for name, noisy in {"Hiss": hissy, "Another voice": material.noisy(clean, snr_db=0)}.items():
     enhanced = pav.enhance(model, noisy)
     before, after = (pav.datasets.si_sdr(x, clean.waveform) for x in (noisy.waveform, enhanced.sound.samples[0]))
-    print(f"{name:14} {after - before:+5.1f} dB gained")
+    gained[name] = after - before
+    print(f"{name:14} {gained[name]:+5.1f} dB gained")
 display(Audio(enhanced.sound.samples[0, : 3 * rate], rate=rate))
+
+average_alone, extra = scores["One state"] - scores["In hiss"], scores["Mixture"] - scores["One state"]
+print(f"In hiss, knowing the voice's mean spectrum gains {average_alone:+.1f} dB, and the list {extra:+.1f} dB more.")
+print(f"Against another voice the list is {'some help' if gained['Another voice'] > 1 else 'not enough'}.")
 
 # %% [markdown]
 # One Gaussian describes hiss exactly, and a voice badly. When the rival is loud, the model's best explanation is that

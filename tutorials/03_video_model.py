@@ -162,6 +162,10 @@ before, after = (lips.position(model.infer(recording).probs["shift"])[0].numpy()
 found, truth = after - before, jolts[test.mouths.nearest(test.times)[0]]
 miss = np.abs(found - truth).max(1)[test.lips_visible]
 print(f"Found exactly on {np.mean(miss < 0.5):.0%} of frames, within a pixel on {np.mean(miss < 1.5):.0%}.")
+still, moved = (model.infer(recording).probs["state"].argmax(1) for recording in (test, shaken))
+same = (still == moved)[test.lips_visible].double().mean()
+verdict = "tells place from shape" if same > 0.8 else "takes some of the movement for a change of shape"
+print(f"The state is unchanged on {same:.0%} of frames, so the model {verdict}.")
 if material.synthetic:
     assert np.mean(miss < 1.5) > 0.95
 
@@ -189,7 +193,9 @@ white = torch.randn(len(test.waveform), generator=torch.Generator().manual_seed(
 whisper = pav.media.istft(amplitude * pav.media.stft(white, window, hop), window, hop, len(white)).numpy()
 
 levels = torch.stack([amplitude.log().mean(1), (test.spectrum.abs() + 1e-6).log().mean(1)])
-print(f"Correlation of the true level with the level from the lips: {levels.corrcoef()[0, 1]:.2f}")
+correlation = levels.corrcoef()[0, 1]
+verdict = "Yes, in part" if correlation > 0.3 else "Hardly"
+print(f"{verdict}: the level from the lips has a correlation of {correlation:.2f} with the true level.")
 for name, samples in {"The talker": test.waveform, "From the lips alone": whisper}.items():
     print(name)
     display(Audio(samples[: 4 * rate], rate=rate))

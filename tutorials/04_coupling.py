@@ -100,14 +100,24 @@ def gained(sound):
 
 audio_weights = np.geomspace(1e-5, 1, 16)
 figure, ax = plt.subplots(figsize=(7, 4), layout="constrained")
+swept = {}
 for video_weight, marker in ((1, "o"), (0.25, "s"), (0, "^")):
-    scores = [gained(noisy.filtered(belief(weight, video_weight) @ wiener)) for weight in audio_weights]
+    swept[video_weight] = scores = [
+        gained(noisy.filtered(belief(weight, video_weight) @ wiener)) for weight in audio_weights
+    ]
     ax.semilogx(audio_weights, scores, marker=marker, markersize=4, label=rf"$\lambda_v = {video_weight}$")
 ax.plot(defaults[0], gained(enhanced.sound), "k*", markersize=12, label="The library's default")
 ax.set(xlabel=r"Audio weight $\lambda_a$", ylabel="SI-SDR gained (dB)")
 ax.grid(alpha=0.25)
 ax.legend()
 plt.show()
+
+trusted = max((1, 0.25), key=lambda weight: max(swept[weight]))
+peak, unseeing = max(swept[trusted]), max(swept[0])
+print(f"At its best the sound alone gains {unseeing:+.1f} dB, and the lips add {peak - unseeing:+.1f} dB to that.")
+enough = audio_weights[np.array(swept[trusted]) > peak - 0.2].max()
+print(f"With the lips at {trusted}, the audio's weight can be up to {enough:.1g} before it costs 0.2 dB.")
+print(f"Plain Bayes gains {swept[1][-1]:+.1f} dB.")
 
 # %% [markdown]
 # At the right edge the curves meet: under plain Bayes, the lips have almost no say. The axis is logarithmic, and a
@@ -140,9 +150,33 @@ plt.show()
 # The paper found that the lips help most when the rival is loudest, and that they detect speech about as well alone as
 # with the sound. Do you find the same? And where do the two streams together beat each one alone? The intervals
 # describe this one clip, not the talker.
-#
-# Its last experiment moved the lips about at random, and lost under 1 dB. We compare with a model whose sprite cannot
-# move.
+
+# %%
+snrs = list(result.summary["av"])
+
+
+def means(condition, measure="si_sdr_gain"):
+    return np.array([result.summary[condition][snr][measure].mean for snr in snrs])
+
+
+added = means("video") - means("audio")
+for snr, lead in zip(snrs, added, strict=True):
+    print(f"At {snr:+g} dB, the lips alone lead the sound alone by {lead:+.1f} dB.")
+print(f"They help most at {snrs[added.argmax()]:g} dB, {'as in' if added.argmax() == 0 else 'unlike'} the paper.")
+
+alone, together = (means(condition, "detection").mean() for condition in ("video", "av"))
+verdict = "better alone than" if alone > together else "worse alone than"
+verdict = "about as well alone as" if abs(alone - together) < 3 else verdict
+print(f"They detect speech {verdict} with the sound at full weight: {alone:.0f}% against {together:.0f}%.")
+
+for condition, weights in {"av": "full weight", "default": "the library's weights"}.items():
+    lead = means(condition) - np.maximum(means("video"), means("audio"))
+    where = ", ".join(f"{snr:g} dB" for snr, x in zip(snrs, lead, strict=True) if x > 0.2) or "no SNR"
+    print(f"At {weights}, both streams beat each one alone by over 0.2 dB at: {where}.")
+
+# %% [markdown]
+# The paper's last experiment moved the lips about at random, and lost under 1 dB. We compare with a model whose sprite
+# cannot move.
 
 # %%
 jolts = np.random.default_rng(0).integers(-4, 5, (len(noisy.mouths.crops), 2))
@@ -155,7 +189,7 @@ pav.fit(rigid, material.enrolment, passes=20)
 print(f"{'SI-SDR gained':16}{'still':>8}{'shaken':>8}")
 for name, listener in {"With a shift": model, "Without": rigid}.items():
     still, moved = (gained(pav.enhance(listener, recording).sound) for recording in (noisy, shaken))
-    print(f"{name:16}{still:+8.1f}{moved:+8.1f}")
+    print(f"{name:16}{still:+8.1f}{moved:+8.1f}   {'under' if still - moved < 1 else 'over'} 1 dB is lost")
 
 # %% [markdown]
 # ## Try it

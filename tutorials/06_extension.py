@@ -10,12 +10,14 @@
 import math
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
 from IPython.display import Audio, display
 from matplotlib.colors import CenteredNorm
 from pyro.nn import PyroParam
+from scipy import stats
 
 import pyroav as pav
 
@@ -118,14 +120,37 @@ fits = {method: pav.fit(build(), enrolment, method, passes=30) for method in ("s
 print(fits["hybrid"])
 
 # %% [markdown]
-# Is the idea worth more of our time? We enhance with the new stream and without it.
+# Is the idea worth more of our time? We enhance with the new stream and without it. One mixture is an anecdote, so we
+# take five stretches of the rival, and put an interval on the paired differences. The picture that the library already
+# has, `pav.Lips`, shows how much there is to gain.
 
 # %%
-noisy = material.noisy(clean, snr_db=0)
-for name, use in {"Sound alone": "audio", "With velocity": "both"}.items():
-    sound = pav.enhance(fits["hybrid"].model, noisy, use=use).sound
-    print(f"{name}: SI-SDR {pav.datasets.si_sdr(sound.samples[0], clean.waveform):.1f} dB")
-    display(Audio(sound.samples[0, : 4 * sound.rate], rate=sound.rate))
+pictured = pav.Coupled(pav.Independent(16), audio=pav.Speech(), video=pav.Lips(factors=4))
+pav.fit(pictured, enrolment, passes=10)
+mixtures = [material.noisy(clean, snr_db=0, seed=seed) for seed in range(5)]
+systems = {
+    "Sound alone": (fits["hybrid"].model, "audio"),
+    "With velocity": (fits["hybrid"].model, "both"),
+    "With the picture": (pictured, "both"),
+}
+scores = {}
+for name, (model, use) in systems.items():
+    sounds = [pav.enhance(model, noisy, use=use).sound for noisy in mixtures]
+    scores[name] = [pav.datasets.si_sdr(sound.samples[0], clean.waveform) for sound in sounds]
+    print(f"{name}: SI-SDR {np.mean(scores[name]):.1f} dB")
+    display(Audio(sounds[0].samples[0, : 4 * sounds[0].rate], rate=sounds[0].rate))
+
+lows = {}
+for rival in ("Sound alone", "With the picture"):
+    lows[rival], high = stats.ttest_rel(scores["With velocity"], scores[rival]).confidence_interval()
+    mean = (lows[rival] + high) / 2
+    print(f"Against {rival!r}, velocity gains {mean:+.1f} dB (95% interval {lows[rival]:+.1f} to {high:+.1f}).")
+if lows["Sound alone"] <= 0:
+    print("No, not on this evidence: it does not clearly help. What follows is for the method's sake.")
+elif lows["With the picture"] <= 0:
+    print("Yes: motion tells the model something. But it does not beat the picture, so try it beside one, not instead.")
+else:
+    print("Yes: it helps, and by more than the picture does.")
 
 # %% [markdown]
 # ## Step 3: a closed form
@@ -195,7 +220,7 @@ class Careless(FastVelocity):
 
 report = pav.check(pav.Coupled(pav.Independent(3), velocity=Careless()))
 assert any(failure.check == "M-step" for failure in report.failures)
-print(*report.failures, sep="\n")
+print("Yes:", *report.failures, sep="\n")
 
 # %% [markdown]
 # ## Step 5: the speed-up

@@ -177,6 +177,13 @@ ax.set(xlabel="SI-SDR gained (dB)", xmargin=0.15)
 ax.invert_yaxis()
 plt.show()
 
+plain, chained, mixed, unenrolled, _ = scores.values()
+costs = {"independent frames": chained - plain, "steady noise": mixed - chained}
+for assumption, cost in costs.items():
+    print(f"Dropping the assumption of {assumption} gains {cost:+.1f} dB.")
+print(f"So on this mixture the dearer of the two is {max(costs, key=costs.get)}.")
+print(f"Doing without clean speech, by hand, changes the paper's result by {unenrolled - plain:+.1f} dB.")
+
 rate = clean.sound.rate
 for name, samples in sounds.items():
     print(name)

@@ -160,16 +160,24 @@ recognise, snrs = pav.envelopes.Recogniser(second), np.arange(-12, 25, 3)
 heard = pav.envelopes.degrade(test.envelopes, np.tile(snrs[:, None, None], (1, 6, 1)), rng)  # six draws at each SNR
 
 figure, ax = plt.subplots(figsize=(8, 4), layout="constrained")
+fixed = {}
 for alpha, name, style in ((0, "Sound alone", "^-"), (0.5, "Average", "s-"), (1, "Lips alone", "--")):
     right = recognise(alpha * seen + (1 - alpha) * heard) == test.vowels
-    ax.plot(snrs, 100 * right.mean((1, 2)), style, markersize=4, label=rf"{name}: $\alpha = {alpha}$")
+    fixed[name] = 100 * right.mean((1, 2))
+    ax.plot(snrs, fixed[name], style, markersize=4, label=rf"{name}: $\alpha = {alpha}$")
 right = recognise(np.stack([fusion(draws, seen).typical for draws in heard])) == test.vowels
-ax.plot(snrs, 100 * right.mean((1, 2)), "ko-", markersize=4, linewidth=2, label="Bayesian")
+bayesian = 100 * right.mean((1, 2))
+ax.plot(snrs, bayesian, "ko-", markersize=4, linewidth=2, label="Bayesian")
 ax.set(xlabel="SNR of the envelope (dB)", ylabel="Vowels recognised (%)", xticks=snrs, ylim=(0, 102))
 ax.grid(alpha=0.25)
 ax.legend()
 plt.show()
 print(f"With {len(test)} test tokens, an accuracy has a standard error of up to {50 / len(test) ** 0.5:.0f} points.")
+rival = max(fixed, key=lambda name: fixed[name].mean())
+lead = bayesian - fixed[rival]
+verdict = "Combine them by inference" if lead.mean() > 1 else "Here inference does no better than a fixed weight"
+print(f"{verdict}: over all SNRs it gets {bayesian.mean():.0f}% right, and the best fixed weight ({rival.lower()})")
+print(f"gets {fixed[rival].mean():.0f}%. Its lead runs from {lead.min():+.0f} to {lead.max():+.0f} points.")
 
 # %% [markdown]
 # A fixed weight suits one noise level at best. The posterior leans on the lips in loud noise, and on the sound as it
