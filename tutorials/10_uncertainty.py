@@ -73,7 +73,7 @@ print(f"Keep {min(validated.contenders)}: the fewest that these data cannot tell
 
 # %%
 print(f"No, because {fits[best].why_no_loo[0]}.")
-display(az.compare(validated.to_arviz())[["rank", "elpd_diff", "dse"]].round())
+display(az.compare(validated.to_arviz(), method="pseudo-BMA")[["rank", "elpd_diff", "dse"]].round())
 
 # %% [markdown]
 # These are totals, not nats per frame.

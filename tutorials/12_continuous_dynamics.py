@@ -176,7 +176,7 @@ print(f"Its band holds {covered:.0%} of the hidden values, and should hold 95%."
 #
 # The exact posterior is now a mixture over every path of states. The library approximates it by $q(z)\, q(s)$, and lets
 # a Kalman smoother and forward-backward take turns. What do the regimes stand for? The model never hears the sound, so
-# we can use that to find out.
+# we can use that to find out. If the video has cuts, expect one regime to be spent on them.
 
 # %%
 switching = build(regimes=3)
