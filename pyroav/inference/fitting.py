@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import torch
 
@@ -18,7 +18,7 @@ from pyroav.inference.search import search
 from pyroav.inference.survey import Survey
 from pyroav.inference.svi import Stepper
 from pyroav.inference.workers import ALONE, Workers
-from pyroav.parts import Coupled, Posterior
+from pyroav.parts import Coupled
 from pyroav.parts.coupled import seeded
 from pyroav.progress import progress_bar
 
@@ -102,7 +102,8 @@ def fit(
     if plan.method == "svi":
         history[-1] = history[-1]._replace(bound=last.objective)
     searched = resumable.searched if plan.is_em else plan.search.anneal
-    return Fit(model, plan.method, posterior, last.census, history[searched:], settled, draws, history[:searched])
+    warm, cold = history[:searched], history[searched:]
+    return Fit(model, plan.method, posterior, last.census, cold, settled, draws, search=warm, held=plan.held)
 
 
 def _agree(corpus: Corpus) -> None:
@@ -148,28 +149,3 @@ def _run(fit: Resumable, plan: Plan, given: list[str], began: float) -> bool | N
         record(next(bounds))
         fit.keep_if_due()
     return None if plan.takes_gradients or plan.passes < 2 else settled()
-
-
-def sample_parameters(
-    model: Coupled,
-    data: Any,
-    draws: int = 200,
-    warmup: int = 200,
-    chains: int = 2,
-    seed: int = 0,
-    progress: bool = True,
-) -> Fit:
-    """Sample the parameters that have priors by NUTS, from a fitted start; the others stay as they are.
-
-    Every latent variable is summed out exactly, so the model must have closed-form evidence and no shift. Each
-    gradient is a pass over the data: keep the problem small. The model is left at the posterior means.
-    """
-    frames, began = model.frames(data), time.perf_counter()
-    corpus = Corpus(model, frames, whole=True)
-    first = Step(0, 0.0, Survey.fresh(corpus).objective)
-    with seeded(seed):
-        drawn = bayes.nuts(model, frames, draws, warmup, chains, progress)
-    bayes.adopt_means(model, drawn)
-    survey = Survey.fresh(corpus)
-    last = Step(chains * (warmup + draws), time.perf_counter() - began, survey.objective)
-    return Fit(model, "nuts", cast(Posterior, survey.posterior), survey.census, [first, last], None, drawn)

@@ -47,7 +47,7 @@ class Comparison:
         """Sentences on what differs between the engines, and what is noise."""
         return findings(self.results)
 
-    def to_arviz(self, draws: int = 20, seed: int = 0) -> dict[str, Any]:
+    def to_arviz(self, draws: int | None = None, seed: int = 0) -> dict[str, Any]:
         """Each engine's fit for ArviZ, by name."""
         return {engine: fit.to_arviz(draws, seed) for engine, fit in self.fits.items()}
 
