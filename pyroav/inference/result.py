@@ -45,9 +45,9 @@ class Fit:
     history: list[Step]
     converged: bool | None
     draws: dict[str, Tensor] = field(default_factory=dict)
-    search: list[Step] = field(default_factory=list)
     held: Sequence[str] = ()
     sample_stats: dict[str, Tensor] = field(default_factory=dict)
+    search: list[Step] = field(default_factory=list)
     why_no_loo: list[str] = field(init=False)
 
     def __post_init__(self) -> None:
