@@ -8,18 +8,15 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import pad
 
-from pyroav.enhancer import pretrained
 from pyroav.enhancer.embedder import log_evidence
 from pyroav.enhancer.filterbank import Bands, Envelope, envelope, speech_power
 from pyroav.enhancer.network import Masks
-from pyroav.enhancer.series import resampled
+from pyroav.enhancer.steps import STEP_FRAMES, by_frame, by_step, sound_steps
 from pyroav.enhancer.voice_tracks import Belief, assignment_model, ownership
 from pyroav.inference import em
 from pyroav.parts import Coupled, Posterior
 
-STEP_FRAMES = 5
 _EM_PASSES = 5
-_SOUNDING = 0.04  # of the voices' mean power
 _SESSION_VARIANCE = 0.25  # of a voice's embedding between recordings
 _FALSE_OVERLAP, _TRUE_OVERLAP = 0.02, 0.35  # the usual share of steps on which both outputs sound, for one voice or two
 _MOST_ALIKE = 3.0  # in log odds: the embedder cannot tell similar people apart
@@ -50,18 +47,6 @@ class VoiceEvidence(NamedTuple):
         return VoiceEvidence(same * self.total + later.total, same * self.precision + later.precision)
 
 
-def _by_step(series: Tensor) -> Tensor:
-    """Sums over each step's frames."""
-    padding = (0, 0) * (series.dim() - 1) + (0, -len(series) % STEP_FRAMES)
-    return pad(series, padding).unflatten(0, (-1, STEP_FRAMES)).sum(1)
-
-
-def _continuity(contrast: Bands) -> Float[Tensor, " steps"]:
-    starts = torch.arange(0, len(contrast), STEP_FRAMES)
-    before, after = (contrast[(starts + offset).clamp(0, len(contrast) - 1)] for offset in (-2, 1))
-    return (before * after).mean(1).clamp_min(1e-6)
-
-
 class Assignment:
     """The two voices in a stretch of sound. At first either may be the talker.
 
@@ -72,17 +57,9 @@ class Assignment:
     def __init__(self, bands: Bands, masks: Masks, seen: Float[Tensor, " frames"] | None = None) -> None:
         """`seen` is the standardised loudness that the lips predict."""
         self.bands, self._masks, self._settled = bands, masks, False
-        self._seen = None if seen is None else _by_step(seen) / STEP_FRAMES
-        first, second = masks[..., 0], masks[..., 1]
-        level = speech_power((first + second) ** 2 * bands).mean() + 1e-3 * speech_power(bands).mean() + 1e-30
-        embeddings, precisions = pretrained.embedder()(torch.stack([first, second]) ** 2 * bands / (2 * level))
-        precision = _by_step(precisions.T)[..., None] + 1e-6
-        embedding = _by_step((precisions[..., None] * embeddings).transpose(0, 1)) / precision
-        # What both outputs hold alike is one voice that the separator could not place, and not two.
-        own = torch.stack([first - second, second - first], 1).relu() ** 2 * bands[:, None]
-        sounding = _by_step(speech_power(own)) > _SOUNDING * STEP_FRAMES * level
-        self._observed = {"voice": torch.cat([precision, embedding], -1), "sounding": sounding.float()}
-        self._observed["continuity"] = _continuity((first - second) * (bands / (2 * level)) ** 0.3)
+        self._seen = None if seen is None else by_step(seen) / STEP_FRAMES
+        self._observed = sound_steps(bands, masks)
+        sounding = self._observed["sounding"] > 0
         self._overlap = float(sounding.all(1).sum() / (sounding.any(1).sum() + 1))
         self.posterior = self._fitted(pad((sounding & ~sounding.flip(1)).float(), (0, 2)))  # a lone voice is voice 0
 
@@ -113,8 +90,7 @@ class Assignment:
     @property
     def owners(self) -> Float[Tensor, "frames outputs voices"]:
         """The probability that each output is each voice."""
-        by_step = torch.tensordot(self.posterior.probs["state"], ownership(self.bands), 1)
-        return resampled(by_step, (torch.arange(len(self.bands)) - STEP_FRAMES // 2) / STEP_FRAMES)
+        return by_frame(torch.tensordot(self.posterior.probs["state"], ownership(self.bands), 1), len(self.bands))
 
     def _both_seen(self) -> float:
         """The log odds that the mouth speaks, and does not rest, while the voice that it follows less sounds alone."""
@@ -162,7 +138,7 @@ class Assignment:
             deviation, mean = torch.std_mean(envelope(voice), 0, correction=0)
             outputs = (envelope(mask**2 * self.bands, voice.mean(0)) for mask in self._masks[..., :2].unbind(-1))
             heard = [(output - mean) / (deviation + 1e-3) for output in outputs]
-            self._observed["lips"] = _by_step(torch.stack([seen, *heard], 1)) / STEP_FRAMES
+            self._observed["lips"] = by_step(torch.stack([seen, *heard], 1)) / STEP_FRAMES
         starts = [belief[:, [1, 0, 3, 2]] if talker else belief]
         if seen is not None or known:  # voices that are much alike were sorted by something else
             model = self._model(trust, known)

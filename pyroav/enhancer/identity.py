@@ -17,10 +17,10 @@ from pyroav.enhancer.series import smoothed, standard
 _LAGS = torch.arange(-25, 26)  # frames by which the sound may be late
 _USUAL_LAG, _ODD_LAG = 3.0, 0.2  # the deviation of most files' lag, and the share of files that have any other
 _CORRELATIONS = (0.15, 0.25, 0.35, 0.45, 0.55, 0.65, 0.75, 0.85)  # of the lips' prediction with their own sound
-_SYLLABLE_FRAMES = 5
+SYLLABLE_FRAMES = 5
 _FRAMES_PER_SAMPLE = (7, 35)  # that are worth one independent sample, of the syllables and of the phrases
 _LIPS_MISLEAD = 0.02  # the prior that they are dubbed, frozen or mistracked
-_OTHER_PERSON, _NOBODY = 0.05, 0.04  # the priors that the talker is not the enrolled one, and that they never speak
+OTHER_PERSON, _NOBODY = 0.05, 0.04  # the priors that the talker is not the enrolled one, and that they never speak
 _LEVEL_DEVIATION_DB = 5.0  # of the talker under a louder voice
 _CAUTION = 2.0  # how much worse it is to erase the talker than to leave another voice
 
@@ -56,13 +56,18 @@ def _lip_evidence(
     correlations, total = torch.tensor(_CORRELATIONS).to(seen)[:, None], torch.zeros(len(_LAGS)).to(seen)
     shown = visible.nonzero()[:, 0]
     later = (shown + _LAGS[:, None]).clamp(0, len(seen) - 1)
-    slow = [smoothed(series, _SYLLABLE_FRAMES) for series in (seen, heard)]
+    slow = [smoothed(series, SYLLABLE_FRAMES) for series in (seen, heard)]
     for (lips, sound), frames in zip([(seen - slow[0], heard - slow[1]), slow], _FRAMES_PER_SAMPLE, strict=True):
         found = (standard(lips[shown]) * standard(sound[later].T).T).mean(1)
         each = (correlations * found - correlations**2) / (1 - correlations**2) - 0.5 * (1 - correlations**2).log()
         total += (len(shown) / frames * each).logsumexp(0) - math.log(len(correlations))
     usual = (-0.5 * (_LAGS / _USUAL_LAG) ** 2).softmax(0)
     return total + ((1 - _ODD_LAG) * usual + _ODD_LAG / len(_LAGS)).log()
+
+
+def likeliest_lag(seen: Float[Tensor, " frames"], heard: Float[Tensor, " frames"], visible: Bool[Tensor, " frames"]) -> int:
+    """The frames by which a loudness is later than the lips predict."""
+    return int(_LAGS[_lip_evidence(seen, heard, visible).argmax()])
 
 
 def identify(
@@ -89,7 +94,7 @@ def identify(
         scores = scores + torch.logaddexp(follows, follows.new_tensor(math.log(_LIPS_MISLEAD)))
     same = torch.full_like(scores, -math.inf) if known is None else known.same_as(evidence)
     silent = scores.new_tensor([math.log(_NOBODY) if may_be_silent else -math.inf])
-    joint = torch.cat([scores + same, scores + math.log(_OTHER_PERSON), silent]).softmax(0)
+    joint = torch.cat([scores + same, scores + math.log(OTHER_PERSON), silent]).softmax(0)
     talker = joint[:2] + joint[2:4]
     best = int(talker.argmax())
     lips = torch.sigmoid(by_lag[best].logsumexp(0) + math.log((1 - _LIPS_MISLEAD) / _LIPS_MISLEAD))

@@ -41,7 +41,7 @@ class LipReading(NamedTuple):
         return None if self.envelope is None else self.reliability * seen_loudness(self.envelope, visible)
 
 
-class _Run:
+class Refinement:
     """One recording, a window at a time. What is learned of the talker in one window is the prior for the next."""
 
     def __init__(self, stages: Stages, enrolled: Enrolled, request: Request) -> None:
@@ -59,8 +59,7 @@ class _Run:
         recording = without_muted_lips(recording if self.request.watches else recording.with_mouths(None))
         mixture = Mixture.of(cast(Tensor, recording.spectrum), self.request.device)
         analysis = analyse(self.stages, recording, mixture, self.voice, self.is_enrolled and self.voice is not None)
-        read = self._read_lips(recording, mixture, analysis)
-        masks, adapted = self._masks(recording, mixture, analysis, read)
+        masks, adapted, read = self.refine(recording, mixture, analysis)
         sources = self._sources(mixture, masks, analysis)
         present = presence.interference(mixture.bands, sources)
         speaking = presence.speaking(mixture.bands, masks[..., 0], read.loudness(recording.lips_visible))
@@ -68,6 +67,11 @@ class _Run:
         if not self.is_enrolled and (voice := analysis.voice):
             self.voice = voice if self.voice is None else self.voice.updated(voice, analysis.identity.enrolled)
         return 1 - (sources[..., 1:] * present[:, None]).sum(-1), adapted, decisions
+
+    def refine(self, recording: Recording, mixture: Mixture, analysis: Analysis) -> tuple[Masks, Adapted, LipReading]:
+        """The second half of enhancing, once the talker's voice has been found."""
+        read = self._read_lips(recording, mixture, analysis)
+        return *self._masks(recording, mixture, analysis, read), read
 
     def _enrolled(self, identity: Identity) -> float:
         """A model that was fitted to arrays has no embedding to doubt it by."""
@@ -161,7 +165,7 @@ def _with_talker(mask: Bands, masks: Masks | None) -> Masks:
 @torch.no_grad()
 def recover(stages: Stages, enrolled: Enrolled, recording: Recording, request: Request) -> Recovery:
     """The posterior is that of the first window. It draws from torch's generator."""
-    run, frames, posterior = _Run(stages, enrolled, request), recording.frames, None
+    run, frames, posterior = Refinement(stages, enrolled, request), recording.frames, None
     mask: Float[Tensor, "frames bins"] = paging.allocate_like(fine().spread, frames)
     decisions = torch.empty(len(Decisions._fields), frames)
     for window in windows(recording):

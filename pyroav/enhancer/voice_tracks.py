@@ -7,7 +7,7 @@ has just changed. Voice 0 is the talker.
 import pyro
 import pyro.distributions as dist
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from pyro.distributions import constraints
 from pyro.nn import PyroParam
 from torch import Tensor
@@ -20,9 +20,9 @@ from pyroav.parts.part import Parameter, Prior, Statistics
 
 OWNERS = ((0, 1), (1, 0), (0, 1), (1, 0))  # of the two outputs, in each state; the last two have just swapped
 Belief = Float[Tensor, "steps states"]
-_SWAP = 0.12  # the chance on a step that the outputs change places
+SWAP = 0.12  # the chance on a step that the outputs change places
 _OTHER_VARIANCE = 1.0
-_CONTINUITY_RATES = (5.0, 5.0, 15.0, 15.0)
+_CONTINUITY_RATES = (5.0, 15.0)  # without and with a swap
 
 
 def ownership(like: Tensor) -> Float[Tensor, "states outputs voices"]:
@@ -34,18 +34,27 @@ class Embeddings(Stream):
 
     mean[voice] ~ N(0, I)     precision ~ Exponential(1)     embedding ~ N(mean[owner], 1 / precision)
 
+    Args:
+        owners: the voice that has each output, in each state.
+
     Attributes:
         known_total, known_precision: earlier evidence about each voice, which sharpens its prior.
     """
 
     mean: Parameter  # [voices, dimensions]
+    ownership: Float[Tensor, "states outputs voices"]
     known_total: Float[Tensor, "voices dimensions"]
     known_precision: Float[Tensor, "voices 1"]
 
+    def __init__(self, owners: Int[Tensor, "states outputs"], weight: float) -> None:
+        super().__init__(weight)
+        self.register_buffer("ownership", torch.eye(int(owners.max()) + 1)[owners])
+
     def declare(self, states: int) -> None:
-        self.mean = PyroParam(torch.eye(2, DIMENSIONS))
-        self.register_buffer("known_total", torch.zeros(2, DIMENSIONS))
-        self.register_buffer("known_precision", torch.zeros(2, 1))
+        voices = self.ownership.shape[-1]
+        self.mean = PyroParam(torch.eye(voices, DIMENSIONS))
+        self.register_buffer("known_total", torch.zeros(voices, DIMENSIONS))
+        self.register_buffer("known_precision", torch.zeros(voices, 1))
 
     def prior(self, name: str) -> Prior | None:
         precision = 1 + self.known_precision
@@ -54,16 +63,16 @@ class Embeddings(Stream):
     def model(self, observed: Tensor | None, state: Int[Tensor, "*batch steps"], **variables: Tensor) -> Tensor:
         precision, embedding = (None, None) if observed is None else (observed[..., 0], observed[..., 1:])
         precision = pyro.sample("precision", dist.Exponential(self.mean.new_ones(2)).to_event(1), obs=precision)
-        spread = dist.Normal((ownership(self.mean) @ self.mean)[state], precision.rsqrt()[..., None])
+        spread = dist.Normal((self.ownership @ self.mean)[state], precision.rsqrt()[..., None])
         return torch.cat([precision[..., None], pyro.sample("embedding", spread.to_event(2), obs=embedding)], -1)
 
     def evidence(self, summary: Float[Tensor, "steps outputs 1+dimensions"]) -> Belief:
         precision, embedding = summary[:, :, None, :1], summary[:, :, None, 1:]
         by_voice = dist.Normal(self.mean, precision.rsqrt()).log_prob(embedding).sum(-1) - precision[..., 0]
-        return by_voice.flatten(1) @ ownership(summary).flatten(1).T
+        return by_voice.flatten(1) @ self.ownership.flatten(1).T
 
     def statistics(self, summary: Tensor, belief: Belief) -> Statistics:
-        weights = torch.einsum("ts,sov,to->tov", belief, ownership(belief), summary[..., 0])
+        weights = torch.tensordot(belief, self.ownership, 1) * summary[..., :1]
         return {"precision": weights.sum((0, 1)), "total": torch.einsum("tov,tod->vd", weights, summary[..., 1:])}
 
     def update(self, statistics: Statistics) -> None:
@@ -108,8 +117,9 @@ class Continuity(Stream):
 
     rate: Float[Tensor, " states"]
 
-    def declare(self, states: int) -> None:
-        self.register_buffer("rate", torch.tensor(_CONTINUITY_RATES))
+    def __init__(self, swapped: Bool[Tensor, " states"]) -> None:
+        super().__init__()
+        self.register_buffer("rate", torch.tensor(_CONTINUITY_RATES)[swapped.long()])
 
     def model(self, observed: Tensor | None, state: Int[Tensor, "*batch steps"], **variables: Tensor) -> Tensor:
         return pyro.sample("observed", dist.Exponential(self.rate[state]), obs=observed)
@@ -155,6 +165,7 @@ class LipAgreement(Stream):
 
 def assignment_model() -> Coupled:
     """Which of the separator's outputs is whose. Weights under one allow for steps that repeat each other."""
-    rates = torch.tensor([[1 - _SWAP, 0, 0, _SWAP], [0, 1 - _SWAP, _SWAP, 0]]).repeat(2, 1)
-    streams = {"voice": Embeddings(1.3), "sounding": Talkativeness(0.2), "lips": LipAgreement(0.15)}
-    return Coupled(FixedChain(rates), continuity=Continuity(), **streams).float()
+    rates = torch.tensor([[1 - SWAP, 0, 0, SWAP], [0, 1 - SWAP, SWAP, 0]]).repeat(2, 1)
+    streams = {"sounding": Talkativeness(0.2), "lips": LipAgreement(0.15)}
+    voice, continuity = Embeddings(torch.tensor(OWNERS), 1.3), Continuity(torch.arange(len(OWNERS)) >= 2)
+    return Coupled(FixedChain(rates), continuity=continuity, voice=voice, **streams).float()

@@ -101,9 +101,7 @@ class Activity(Stream):
         rate = faces[0].front_end.frame_rate
         level = gaussian_filter1d(band_levels(faces[0]).mean(1), _LOUDNESS_SECONDS * rate)
         loudness = np.tanh((level - level.mean()) / (level.std() + 1e-3))
-        motion = gaussian_filter1d(np.hstack([_motion(face) for face in faces]), _MOTION_SECONDS * rate, axis=0)
-        threshold = max(_MOVING_FROM * np.quantile(motion.max(1), 0.9), _LEAST_MOTION)
-        return torch.from_numpy(np.column_stack([loudness, (motion - threshold) / (motion + threshold)]))
+        return torch.from_numpy(np.column_stack([loudness, relative_motion(faces)]))
 
     def accept(self, observed: Tensor) -> Tensor:
         if observed.shape[1:] != (1 + self.faces,):
@@ -134,6 +132,14 @@ class Activity(Stream):
         mean = torch.nn.functional.pad(self.mean, (0, 1), value=_TALKING_MEAN)
         variance = torch.nn.functional.pad(self.variance, (0, 1), value=_TALKING_VARIANCE)
         return dist.Normal(mean[roles], variance[roles].sqrt()).to_event(1)
+
+
+def relative_motion(faces: Sequence[Any]) -> Float[np.ndarray, "frames faces"]:
+    """From -1 for a mouth that is still or unseen, to 1 for one that moves as briskly as any on screen."""
+    width = _MOTION_SECONDS * faces[0].front_end.frame_rate
+    motion = gaussian_filter1d(np.hstack([_motion(face) for face in faces]), width, axis=0)
+    threshold = max(_MOVING_FROM * np.quantile(motion.max(1), 0.9), _LEAST_MOTION)
+    return (motion - threshold) / (motion + threshold)
 
 
 def _motion(face: Any) -> Float[np.ndarray, "frames 1"]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from functools import reduce
+from typing import cast
 
 import torch
 from jaxtyping import Int
@@ -38,9 +39,11 @@ class Wiring(Part):
 
     def names_in(self, stream: str) -> dict[str, str]:
         """From a stream's names for the state and its other variables, to the model's."""
+        if not (variables := cast(Stream, self._modules[stream]).variables):
+            return {"state": "state"}
         owned = self._owned()
         own = {attribute: name for name, (owner, attribute) in owned.items() if owner == stream}
-        found = {name: own.get(name, name) for name in self.streams[stream].variables}
+        found = {name: own.get(name, name) for name in variables}
         if unknown := set(found.values()) - set(owned):
             raise InputError(f"{stream} shares {min(unknown)!r}, which needs exactly one owner among the other streams")
         return {"state": "state"} | found
@@ -55,7 +58,8 @@ class Wiring(Part):
 
     def parts(self, streams: Iterable[str] | None = None) -> dict[str, Part]:
         """The variables of these streams (by default all), then the streams."""
-        chosen = {name: self.streams[name] for name in (self.streams if streams is None else streams)}
+        every = self.streams
+        chosen = every if streams is None else {name: every[name] for name in streams}
         return {**self.variables(chosen), **chosen}
 
     def has_exact_evidence(self, streams: Collection[str]) -> bool:
@@ -69,7 +73,7 @@ class Wiring(Part):
         A switching variable is told on which frames anything observes it.
         """
         found = {key.rpartition(".")[2]: rows for key, rows in data.inputs.items() if key.rpartition(".")[0] == name}
-        if found and isinstance(self.parts()[name].inputs.get("group"), Group):
+        if "group" in found and isinstance(self.parts()[name].inputs.get("group"), Group):
             found["group_frames"] = group_sizes(found["group"], (data.source or data).inputs[f"{name}.group"])
         if name not in self.streams and self.variables()[name].switching:
             users = [n for n in data.values if name in self.names_in(n).values() and self.streams[n].weight > 0]

@@ -1,0 +1,1 @@
+"""Conversations: who has the floor, and each person's share of the sound."""
