@@ -3,13 +3,14 @@
 from pyroav.media.encoding import AUDIO_SUFFIXES, VIDEO_SUFFIXES
 from pyroav.media.front_end import FrontEnd
 from pyroav.media.loading import load, load_faces
-from pyroav.media.mouths import MouthChoice, Mouths, parse_mouth
 from pyroav.media.output import atomic_output, check_output
 from pyroav.media.recording import Recording
 from pyroav.media.remuxing import check_picture_output, save_with_picture
 from pyroav.media.rendering import save_video
 from pyroav.media.sound import Sound
 from pyroav.media.spectra import istft, stft
+from pyroav.media.vision.mouths import MouthChoice, Mouths, parse_mouth
+from pyroav.media.vision.people import joined, likeness
 
 __all__ = [
     "AUDIO_SUFFIXES",
@@ -23,6 +24,8 @@ __all__ = [
     "check_output",
     "check_picture_output",
     "istft",
+    "joined",
+    "likeness",
     "load",
     "load_faces",
     "parse_mouth",

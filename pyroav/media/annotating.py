@@ -10,11 +10,11 @@ from jaxtyping import UInt8
 
 from pyroav.errors import InputError
 from pyroav.media.decoding import Reader, open_input, picture_stream
-from pyroav.media.mouths import NEAR_SECONDS, Box
 from pyroav.media.output import PathLike, check_output
-from pyroav.media.picture import read_colour_pictures
 from pyroav.media.recording import Recording
 from pyroav.media.rendering import H264_SUFFIXES, save_video
+from pyroav.media.vision.frames import read_colour_pictures
+from pyroav.media.vision.mouths import NEAR_SECONDS, Box
 
 LONGEST_SIDE = 1280
 FPS = 25

@@ -20,8 +20,8 @@ import cv2
 import numpy as np
 
 from pyroav.errors import InputError
-from pyroav.media.mouths import Mouths
 from pyroav.media.output import PathLike, atomic_output, check_output, make_folder
+from pyroav.media.vision.mouths import Mouths
 from pyroav.paging import allocate, pieces
 
 VARIABLE = "PYROAV_CACHE"
@@ -61,7 +61,7 @@ def _state(video: PathLike) -> tuple[int, int]:
 
 def _key(video: PathLike, settings: object) -> str:
     key = hashlib.sha256(repr((settings, av.__version__, av.library_versions, cv2.__version__)).encode())
-    for path in [Path(video), *sorted(Path(__file__).parent.glob("*.py"))]:
+    for path in [Path(video), *sorted(Path(__file__).parent.rglob("*.py"))]:
         with path.open("rb") as file:
             key.update(hashlib.file_digest(file, "sha256").digest())
     return key.hexdigest()[:32]

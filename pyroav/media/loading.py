@@ -9,15 +9,16 @@ import numpy as np
 
 from pyroav.errors import InputError
 from pyroav.media.cache import Cropped, cached
-from pyroav.media.crowd import crop_every_mouth
 from pyroav.media.decoding import Reader, open_input, picture_stream, report_damage
 from pyroav.media.front_end import DEFAULT_FRONT_END, FrontEnd
 from pyroav.media.limits import check_picture
-from pyroav.media.mouths import NEAR_SECONDS, MouthChoice, Mouths, crop_mouths, parse_mouth
 from pyroav.media.output import PathLike
-from pyroav.media.picture import Picture, decoded_ahead
 from pyroav.media.recording import Recording, stretch
 from pyroav.media.soundtrack import OutsideSoundError, read_sound
+from pyroav.media.vision.cropping import crop_every_mouth, crop_mouths
+from pyroav.media.vision.frames import decoded_ahead
+from pyroav.media.vision.mouths import NEAR_SECONDS, MouthChoice, Mouths, parse_mouth
+from pyroav.media.vision.picture import Picture
 from pyroav.progress import progress_bar
 
 
@@ -37,7 +38,8 @@ def load(
     """Read a file's sound and mouth crops. A file that lacks one of them loads with that one None.
 
     Args:
-        mouth: "auto" finds and follows the largest face; "whole" is for video already cropped to the lips;
+        mouth: "auto" follows the largest face on screen at each time;
+            "whole" is for video already cropped to the lips;
             (x, y, width, height) is a fixed lip box in displayed pixels.
         start: seconds from which to read, as a player shows them.
         end: seconds up to which to read. An end beyond the file's means its end.
@@ -50,7 +52,10 @@ def load(
 
 
 def load_faces(path: PathLike, **options: Any) -> list[Recording]:
-    """As `load`, but a recording for each face on screen, from left to right. There is always at least one."""
+    """As `load`, but a recording for each person, counted from the left and then by first appearance.
+
+    There is always at least one.
+    """
     return _Loader(path, **(load.__kwdefaults__ or {}) | options).read(every_face=True)
 
 

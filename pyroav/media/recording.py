@@ -15,12 +15,13 @@ from torch import Tensor
 
 from pyroav.errors import InputError
 from pyroav.media.front_end import DEFAULT_FRONT_END, FrontEnd
-from pyroav.media.mouths import NEAR_SECONDS, MouthChoice, Mouths, crop_mouths
 from pyroav.media.output import PathLike
-from pyroav.media.picture import Picture
-from pyroav.media.preview import save_preview
 from pyroav.media.sound import Sound
 from pyroav.media.spectra import apply_gain, count_frames, stft
+from pyroav.media.vision.cropping import crop_mouths
+from pyroav.media.vision.mouths import NEAR_SECONDS, MouthChoice, Mouths
+from pyroav.media.vision.picture import Picture
+from pyroav.media.vision.preview import save_portrait, save_preview
 from pyroav.paging import piecewise
 
 
@@ -204,6 +205,18 @@ class Recording:
         if self.mouths is None:
             raise InputError(f"{self.name}: has no picture to preview")
         save_preview(self.mouths, self.front_end, self.source, path)
+
+    def save_portrait(self, path: PathLike) -> None:
+        """Write a colour PNG of the face, from a picture in which it is large and frontal.
+
+        Raises:
+            InputError: if no face was found, or the recording was not read from a file.
+        """
+        if self.mouths is None or not self.mouths.found.any():
+            raise InputError(f"{self.name}: shows no face to make a portrait of")
+        if self.source is None:
+            raise InputError(f"{self.name}: was not read from a file, so it has no picture for a portrait")
+        save_portrait(self.mouths, self.source, path)
 
     def _needed_sound(self) -> Sound:
         if self.sound is None:

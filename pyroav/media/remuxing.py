@@ -18,9 +18,9 @@ from pyroav.errors import InputError
 from pyroav.media.decoding import Reader, lacks_showing_times, open_input, picture_stream, sound_stream
 from pyroav.media.encoding import VIDEO_SUFFIXES, add_sound, format_of, open_output, packet_time
 from pyroav.media.output import PathLike, check_output
-from pyroav.media.picture import read_pictures
 from pyroav.media.recording import Recording
 from pyroav.media.sound import Sound
+from pyroav.media.vision.frames import read_pictures
 
 # These muxers accept any codec, and write the ones not listed so that nothing can read them back.
 MPEG_CODECS = {

@@ -11,9 +11,9 @@ import numpy as np
 from jaxtyping import Bool, Float, UInt8
 
 from pyroav.media import Recording, atomic_output, check_output, save_video
-from pyroav.media.mouths import LIGHTING_BLUR
 from pyroav.media.output import PathLike
 from pyroav.media.rendering import H264_SUFFIXES
+from pyroav.media.vision.mouths import LIGHTING_BLUR
 from pyroav.paging import pieces
 
 _VIDEO_WIDTH = 456

@@ -8,8 +8,8 @@ import pytest
 
 from pyroav.media import FrontEnd, Recording, load, load_faces
 from pyroav.media.annotating import Mark, save_annotated
-from pyroav.media.crowd import crop_every_mouth
-from pyroav.media.picture import Picture
+from pyroav.media.vision.cropping import crop_every_mouth
+from pyroav.media.vision.picture import Picture
 
 
 @pytest.fixture(scope="module")

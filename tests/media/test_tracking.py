@@ -7,7 +7,8 @@ import cv2
 import numpy as np
 import pytest
 
-from pyroav.media import Recording, load, tracking
+from pyroav.media import Recording, load
+from pyroav.media.vision import tracking
 
 
 @pytest.fixture(scope="module", params=["s1", "s4"])

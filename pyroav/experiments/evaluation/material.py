@@ -15,8 +15,9 @@ from pyroav.enhancer.talker import Model
 from pyroav.errors import InputError
 from pyroav.media import MouthChoice, Mouths, Recording, Sound, parse_mouth
 from pyroav.media.decoding import Reader, open_input, picture_stream
-from pyroav.media.mouths import crop_mouths
-from pyroav.media.picture import Picture, read_pictures, warp
+from pyroav.media.vision.cropping import crop_mouths
+from pyroav.media.vision.frames import read_pictures
+from pyroav.media.vision.picture import Picture, warp
 from pyroav.tasks.listening import watches
 from pyroav.tasks.recordings import Source, read, require_lips, require_sound
 from pyroav.tasks.synchrony import in_sync

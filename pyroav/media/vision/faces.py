@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from cv2.data import haarcascades
 
-from pyroav.media.picture import Picture
+from pyroav.media.vision.picture import Picture
 
 SIZE_RATIO = 1.15
 OVERVIEW_SIDE = 400
@@ -40,11 +40,6 @@ class Face(NamedTuple):
 class Detector:
     def __init__(self) -> None:
         self._cascade = cv2.CascadeClassifier(str(Path(haarcascades) / "haarcascade_frontalface_alt2.xml"))
-
-    def search(self, picture: Picture, wider_than: float = 0) -> Face | None:
-        """The largest face in the picture that a closer look confirms."""
-        faces = (self.measure(picture, rough) for rough in self._candidates(picture, wider_than))
-        return next((face for face in faces if face and abs(face.axis) > wider_than), None)
 
     def others(self, picture: Picture, known: Sequence[Face], ratio: float) -> list[Face]:
         """The faces besides the `known` ones that are over `ratio` times as wide as the widest, largest first."""

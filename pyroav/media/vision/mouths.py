@@ -1,6 +1,6 @@
 """Mouth crops at the video's own frame times, and their normalisation for lighting."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -11,10 +11,8 @@ from jaxtyping import Bool, Float, Float32, Int, UInt8
 from torch import Tensor
 
 from pyroav.errors import InputError
-from pyroav.media.front_end import FrontEnd
-from pyroav.media.picture import Picture
-from pyroav.media.tracking import LIP_BOX_WIDTH, LIPS_OFFSET, Crop, track_lips
-from pyroav.paging import Spool, allocate, pieces, piecewise
+from pyroav.media.vision.tracking import LIP_BOX_WIDTH, LIPS_OFFSET
+from pyroav.paging import allocate, pieces, piecewise
 
 Box = tuple[float, float, float, float]
 MouthChoice = Literal["auto", "whole"] | Box
@@ -31,6 +29,11 @@ class Mouths:
     """Grey crops, their times in seconds, and the lip box (x, y, width, height) in displayed source pixels.
 
     Where no face was found the crop is black and the box is the nearest found one, or zero if there is none.
+    For one of several people, the middle of each long absence is left out, so go by `times` and `nearest`.
+
+    Attributes:
+        shots: how the person looks in each of their longest shots, which `likeness` compares.
+        portrait: the quality, time in the file, centre and width of the best picture of the face.
     """
 
     crops: UInt8[np.ndarray, "video_frames rows columns"]
@@ -39,6 +42,8 @@ class Mouths:
     found: Bool[np.ndarray, " video_frames"]
     tracked: bool = False  # the box follows the face
     delay: float = 0.0  # seconds added to the file's own times, to meet the sound
+    shots: Float32[np.ndarray, "shots features"] | None = None
+    portrait: Float[np.ndarray, " 5"] | None = None
 
     def __post_init__(self) -> None:
         if not 0 < len(self.crops) == len(self.times) == len(self.boxes) == len(self.found):
@@ -53,8 +58,7 @@ class Mouths:
     @property
     def interval(self) -> float:
         """The usual time between frames. Those that share a timestamp count as one."""
-        steps = np.diff(self.times)
-        return float(np.median(steps[steps != 0])) if steps.any() else NEAR_SECONDS
+        return usual_interval(self.times)
 
     @property
     def face_boxes(self) -> Float[np.ndarray, "video_frames 4"]:
@@ -113,29 +117,22 @@ def parse_mouth(text: str) -> MouthChoice:
     return "whole" if word == "whole" else _box(text.split(","), text)
 
 
-def crop_mouths(
-    pictures: Iterable[tuple[float, Picture]], mouth: MouthChoice, front_end: FrontEnd, name: str
-) -> Mouths | None:
-    """Crop every picture as it arrives; None if there are none."""
-    mouth = parse_mouth(mouth) if isinstance(mouth, str) else _box(mouth, mouth)
-    with Spool() as spool:
-        if mouth == "auto":
-            crops = list(track_lips(pictures, front_end, spool))
-        else:
-            crops = list(_fixed_crops(pictures, mouth, front_end, name, spool))
-        return gather(crops, front_end, spool, tracked=mouth == "auto") if crops else None
+def checked_mouth(mouth: MouthChoice) -> MouthChoice:
+    """A mouth choice in its standard form. Raises InputError if it is none."""
+    return parse_mouth(mouth) if isinstance(mouth, str) else _box(mouth, mouth)
 
 
-def gather(crops: Iterable[Crop], front_end: FrontEnd, spool: Spool, tracked: bool) -> Mouths:
-    """One or more crops, in any order, as the mouths of one face."""
-    ordered = sorted(crops, key=lambda crop: crop.time)
-    times = np.array([crop.time for crop in ordered])
-    found = np.array([crop.box is not None for crop in ordered])
-    boxes = np.array([crop.box or (0, 0, 0, 0) for crop in ordered], float)
-    if found.any():
-        boxes = boxes[found][_nearest(times[found], times)]
-    pixels = spool.gather([crop.row for crop in ordered], front_end.crop_size)
-    return Mouths(pixels, times, boxes, found, tracked)
+def usual_interval(times: Float[np.ndarray, " n"]) -> float:
+    """The median time between frames. Those that share a timestamp count as one."""
+    steps = np.diff(times)
+    return float(np.median(steps[steps != 0])) if steps.any() else NEAR_SECONDS
+
+
+def held_boxes(
+    times: Float[np.ndarray, " n"], boxes: Float[np.ndarray, "n 4"], found: Bool[np.ndarray, " n"]
+) -> Float[np.ndarray, "n 4"]:
+    """The boxes, with the nearest found one wherever no face was found."""
+    return boxes[found][_nearest(times[found], times)] if found.any() else boxes
 
 
 def _box(values: Iterable[str | float], given: object) -> Box:
@@ -146,24 +143,6 @@ def _box(values: Iterable[str | float], given: object) -> Box:
     if not (x >= 0 and y >= 0 and width > 0 and height > 0 and np.isfinite(x + y + width + height)):
         raise InputError(f"the mouth box {given!r} needs X and Y of zero or more, and a positive W and H")
     return x, y, width, height
-
-
-def _fixed_crops(
-    pictures: Iterable[tuple[float, Picture]],
-    mouth: Literal["whole"] | Box,
-    front_end: FrontEnd,
-    name: str,
-    spool: Spool,
-) -> Iterator[Crop]:
-    rows, columns = front_end.mouth_size
-    for time, picture in pictures:
-        x, y, width, height = box = (0.0, 0.0, *picture.size) if mouth == "whole" else mouth
-        if x + width > picture.size[0] + 0.5 or y + height > picture.size[1] + 0.5:
-            size = "x".join(f"{side:.0f}" for side in picture.size)
-            raise InputError(f"{name}: the mouth box {x:g},{y:g},{width:g},{height:g} lies outside the {size} picture")
-        centre = complex(x + width / 2, y + height / 2)
-        pixels = picture.sample(centre, width / columns, front_end.crop_size, 1j * height / rows)
-        yield Crop(time, spool.add(pixels), box)
 
 
 def _nearest(known: Float[np.ndarray, " m"], times: Float[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:

@@ -1,30 +1,53 @@
-"""Following every face in the picture, and sorting the tracks into people."""
+"""The one loop that follows every face in a stream of pictures."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
-from pyroav.media.faces import Detector, Face
 from pyroav.media.front_end import FrontEnd
-from pyroav.media.mouths import Mouths, gather
-from pyroav.media.picture import Picture
-from pyroav.media.tracking import SEARCH_SECONDS, Crop, FaceTrack
+from pyroav.media.vision.appearance import Looks
+from pyroav.media.vision.faces import Detector, Face
+from pyroav.media.vision.identity import Identity, Portrait
+from pyroav.media.vision.picture import Picture
+from pyroav.media.vision.tracking import Crop, FaceTrack
 from pyroav.paging import Spool
 
+SEARCH_SECONDS = 0.3  # between searches while a face is missing
 NEWCOMER_SECONDS = 3.0  # between searches while every face is in sight; less at first, in case one was overlooked
 STILL_SECONDS = 12.0  # between searches while nothing changes beside the known faces
 STILL_GREYS = 20
 MISSED_SECONDS = 3.0  # for so long a lost face is searched for more often
 BACKGROUND_RATIO = 0.4  # a face narrower than this share of the widest is in the background
-GLIMPSE_SECONDS = 1.5  # a further face that is seen for less is taken for a false alarm
+
+
+class Track(NamedTuple):
+    """One face for as long as it was followed without a break in its looks."""
+
+    crops: list[Crop]
+    look: Looks
+    portrait: Portrait
 
 
 @dataclass(eq=False)
 class _Followed:
     track: FaceTrack
+    identity: Identity
     last_seen: float
     crops: list[Crop] = field(default_factory=list)
+
+    def follow(self, time: float, picture: Picture, taken: list[Face]) -> bool:
+        if not self.track.follow(time, picture) or any(face.holds(self.track.face) for face in taken):
+            return False
+        return self.identity.continues(time, picture, self.track.face)
+
+    def resume(self, time: float, picture: Picture, face: Face) -> bool:
+        return self.track.resume(time, picture, face) and self.identity.continues(time, picture, self.track.face)
+
+    def finish(self) -> Track:
+        return Track([*self.crops, *self.track.release()], self.identity.look, self.identity.portrait)
 
 
 class _Backdrop:
@@ -47,26 +70,19 @@ class _Backdrop:
         return False
 
 
-def crop_every_mouth(pictures: Iterable[tuple[float, Picture]], front_end: FrontEnd) -> list[Mouths]:
-    """Mouths for each person, from left to right. With no face there is one, never found; with no picture, none."""
-    with Spool() as spool:
-        tracks, times = _follow_all(pictures, front_end, spool)
-        return _people(tracks, times, front_end, spool) if times else []
-
-
-def _follow_all(
+def follow_faces(
     pictures: Iterable[tuple[float, Picture]], front_end: FrontEnd, spool: Spool
-) -> tuple[list[list[Crop]], list[float]]:
-    """The crops of each track, and the time of each picture."""
+) -> tuple[list[Track], Float[np.ndarray, " pictures"]]:
+    """Every track, and the times of the pictures in order."""
     detector, times, searched, backdrop = Detector(), [], -np.inf, _Backdrop()
-    ended: list[_Followed] = []
+    tracks: list[Track] = []
     followed: list[_Followed] = []
     seen: list[_Followed] = []
     for time, picture in pictures:
         times.append(time)
         before, seen = seen, []
         for one in followed:
-            if one.track.follow(time, picture) and not any(other.track.face.holds(one.track.face) for other in seen):
+            if one.follow(time, picture, [other.track.face for other in seen]):
                 seen.append(one)
         lost = [one for one in followed if one not in seen]
         missing = not seen or any(time - one.last_seen < MISSED_SECONDS for one in lost)
@@ -78,40 +94,23 @@ def _follow_all(
             for face in () if is_idle else detector.others(picture, known, BACKGROUND_RATIO):
                 if nearest := _nearest(lost, face):
                     lost.remove(nearest)
-                    if nearest in just_lost and nearest.track.resume(time, picture, face):
+                    if nearest in just_lost and nearest.resume(time, picture, face):
                         seen.append(nearest)
                         continue
                     followed.remove(nearest)
-                    ended.append(nearest)
-                    nearest.crops += nearest.track.release()
-                followed.append(_Followed(FaceTrack(time, picture, face, detector, front_end, spool), time))
+                    tracks.append(nearest.finish())
+                track = FaceTrack(time, picture, face, detector, front_end, spool)
+                followed.append(_Followed(track, Identity(time, picture, face), time))
                 seen.append(followed[-1])
         for one in seen:
             one.last_seen = time
             one.crops += one.track.keep(time, picture)
-    return [[*one.crops, *one.track.release()] for one in ended + followed], times
+        for one in lost:
+            if abs(time - one.last_seen) > MISSED_SECONDS:
+                followed.remove(one)
+                tracks.append(one.finish())
+    return tracks + [one.finish() for one in followed], np.sort(times)
 
 
 def _nearest(lost: list[_Followed], face: Face) -> _Followed | None:
     return min(lost, key=lambda one: abs(one.track.face.centre - face.centre), default=None)
-
-
-def _people(tracks: list[list[Crop]], times: list[float], front_end: FrontEnd, spool: Spool) -> list[Mouths]:
-    """Each track, longest first, joins the nearest person who is not on screen at the same time."""
-    people: list[dict[float, Crop]] = []
-    places: list[complex] = []
-    for track in sorted(filter(None, tracks), key=len, reverse=True):
-        crops = {crop.time: crop for crop in track}
-        place = complex(*np.median([crop.box[:2] for crop in track if crop.box], axis=0))
-        free = [number for number, person in enumerate(people) if person.keys().isdisjoint(crops)]
-        if free:
-            people[free[int(np.abs(np.array(places)[free] - place).argmin())]].update(crops)
-        else:
-            people.append(crops)
-            places.append(place)
-    everyone = [
-        gather([person.get(time, Crop(time)) for time in times], front_end, spool, True) for person in people or [{}]
-    ]
-    longest = max(int(mouths.found.sum()) for mouths in everyone)
-    kept = [one for one in everyone if one.found.sum() >= min(GLIMPSE_SECONDS / one.interval, longest / 2)]
-    return sorted(kept, key=lambda mouths: mouths.place[0])

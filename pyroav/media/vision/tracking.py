@@ -8,16 +8,16 @@ many seconds, before and after. Until those reports are in, a frame waits as a s
 import cmath
 import statistics
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import median_filter
 
-from pyroav.media.faces import Detector, Face
 from pyroav.media.front_end import FrontEnd
-from pyroav.media.picture import Picture
-from pyroav.media.template import Template
+from pyroav.media.vision.faces import Detector, Face
+from pyroav.media.vision.picture import Picture
+from pyroav.media.vision.template import Template
 from pyroav.paging import Spool
 
 LIPS_OFFSET = 0.35j  # face widths from the centre of the face
@@ -27,9 +27,6 @@ MEASURE_SECONDS = 0.45
 SETTLED_REPORTS = 80  # about half a minute, after which the averages need only be kept up
 SETTLED_MEASURE_SECONDS = 1.8
 EAGER_MEASUREMENTS = 16  # a new face is measured on every other frame at first, since a clip may be short
-SEARCH_SECONDS = 0.3  # while there is no face
-RIVAL_SECONDS = 3.0  # while there is one, for a larger
-RIVAL_RATIO = 1.3
 UNCONFIRMED_SECONDS = 4.0
 AVERAGING_SECONDS = 20.0
 SMOOTHING_FRAMES = 9
@@ -49,30 +46,6 @@ class _Waiting(NamedTuple):
     time: float
     pose: Face
     patch: Picture
-
-
-def track_lips(pictures: Iterable[tuple[float, Picture]], front_end: FrontEnd, spool: Spool) -> Iterator[Crop]:
-    """One crop for each picture, though not in order of time."""
-    detector = Detector()
-    track, searched, was_seen = None, -np.inf, False
-    for time, picture in pictures:
-        seen = track is not None and track.follow(time, picture)
-        just_lost = was_seen and not seen
-        if just_lost or abs(time - searched) >= (RIVAL_SECONDS if seen else SEARCH_SECONDS):
-            searched = time
-            if face := detector.search(picture, RIVAL_RATIO * abs(track.face.axis) if track and seen else 0):
-                seen = True
-                if not (track and just_lost and track.resume(time, picture, face)):
-                    if track:
-                        yield from track.release()
-                    track = FaceTrack(time, picture, face, detector, front_end, spool)
-        was_seen = seen
-        if track and seen:
-            yield from track.keep(time, picture)
-        else:
-            yield Crop(time)
-    if track:
-        yield from track.release()
 
 
 class FaceTrack:

@@ -5,8 +5,8 @@ import math
 import cv2
 import numpy as np
 
-from pyroav.media.faces import Face
-from pyroav.media.picture import Picture, warp
+from pyroav.media.vision.faces import Face
+from pyroav.media.vision.picture import Picture, warp
 
 PIXELS_PER_FACE = 43
 SHAPE = (20, 32)

@@ -1,0 +1,134 @@
+"""Sorting tracks into people, by their looks and places. A wrong merge cannot be undone, so doubt keeps them apart."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from jaxtyping import Float, Float32
+from scipy.spatial.distance import cdist
+from scipy.special import logsumexp
+
+from pyroav.errors import InputError
+from pyroav.media.vision.appearance import log_odds
+from pyroav.media.vision.crowd import Track
+from pyroav.media.vision.identity import Portrait
+from pyroav.media.vision.mouths import Mouths, held_boxes
+from pyroav.media.vision.tracking import LIP_BOX_WIDTH, Crop
+from pyroav.paging import allocate, pieces
+
+Shots = Float32[np.ndarray, "shots features"]  # each row: its pictures, the lip box's x, y and width, and a look
+
+JOIN_LOG_ODDS = 3.0
+SAME_PLACE_LOG_ODDS = 2.0  # added for the same place and size, as when a film returns to one camera
+SAME_PLACE_FACES = 0.75
+SAME_SIZE_RATIO = 1.25
+MOST_SHOTS = 12  # kept for each person, longest first
+GLIMPSE_SECONDS = 1.5  # a further face that is seen for less is taken for a false alarm
+
+
+@dataclass(eq=False)
+class Person:
+    """The crops of one person by their times, and what `Mouths` keeps of their looks."""
+
+    crops: dict[float, Crop]
+    shots: Shots
+    portrait: Portrait
+
+    @classmethod
+    def of(cls, track: Track) -> "Person":
+        x, y, width, _ = np.median([crop.box for crop in track.crops if crop.box], axis=0)
+        shot = np.hstack([[[len(track.crops), x, y, width]], track.look], dtype=np.float32)
+        return cls({crop.time: crop for crop in track.crops}, shot, track.portrait)
+
+
+def sort_into_people(tracks: Iterable[Track]) -> list[Person]:
+    """Greedy clustering: each track, longest first, joins the likeliest person who is not on screen with it."""
+    people: list[Person] = []
+    for new in map(Person.of, sorted(tracks, key=lambda track: -len(track.crops))):
+        odds = np.array([_log_odds(new.shots, person.shots) for person in people])
+        likely = (people[index] for index in np.argsort(-odds) if odds[index] >= JOIN_LOG_ODDS)
+        if person := next((one for one in likely if one.crops.keys().isdisjoint(new.crops.keys())), None):
+            person.crops.update(new.crops)
+            person.shots, person.portrait = _longest(person.shots, new.shots), max(person.portrait, new.portrait)
+        else:
+            people.append(new)
+    return people
+
+
+def without_glimpses(people: Sequence[Person], interval: float) -> list[Person]:
+    """Those who are seen for long enough, given the seconds between pictures."""
+    least = min(GLIMPSE_SECONDS / interval, max((len(person.crops) for person in people), default=0) / 2)
+    return [person for person in people if len(person.crops) >= least]
+
+
+def in_order(faces: Iterable[Mouths]) -> list[Mouths]:
+    """From the left; and among those within half a face of the leftmost that remains, by first appearance."""
+    remaining, ordered = sorted(faces, key=lambda face: face.place[0]), []
+    while remaining:
+        leftmost = remaining[0]
+        reach = leftmost.place[0] + np.median(leftmost.face_boxes[leftmost.found, 2]) / 2
+        count = sum(face.place[0] <= reach for face in remaining)
+        ordered += sorted(remaining[:count], key=lambda face: (face.times[face.found.argmax()], face.place[1]))
+        del remaining[:count]
+    return ordered
+
+
+def likeness(a: Mouths, b: Mouths) -> float:
+    """The log odds, roughly calibrated and at even prior odds, that two faces of one video are one person.
+
+    Returns:
+        Minus infinity if they are ever on screen together, and 0 if the looks of either are unknown.
+    """
+    if _are_seen_together(a, b):
+        return -np.inf
+    return 0.0 if a.shots is None or b.shots is None else _log_odds(a.shots, b.shots)
+
+
+def joined(a: Mouths, b: Mouths) -> Mouths:
+    """Two faces of one video as one person, with the delay of `a`.
+
+    Raises:
+        InputError: if they are ever on screen together.
+    """
+    if _are_seen_together(a, b):
+        raise InputError("two faces that are on screen together cannot be joined into one person")
+    b = b.delayed(a.delay - b.delay)
+    from_b = b.found | ~_shares_picture(b, a.times, a.interval)
+    from_a = a.found | ~_shares_picture(a, b.times[b.found], a.interval)
+    times = np.concatenate([a.times[from_a], b.times[from_b]])
+    order = np.argsort(times, kind="stable")
+    crops = allocate((len(times), *a.crops.shape[1:]), np.uint8)
+    for face, kept, places in zip((a, b), (from_a, from_b), np.split(np.argsort(order), [from_a.sum()]), strict=True):
+        rows = np.flatnonzero(kept)
+        for piece in pieces(len(rows)):
+            crops[places[piece]] = face.crops[rows[piece]]
+    found = np.concatenate([a.found[from_a], b.found[from_b]])[order]
+    boxes = held_boxes(times[order], np.concatenate([a.boxes[from_a], b.boxes[from_b]])[order], found)
+    shots = [face.shots for face in (a, b) if face.shots is not None]
+    portrait = max((face.portrait for face in (a, b) if face.portrait is not None), key=tuple, default=None)
+    whole = replace(a, crops=crops, times=times[order], boxes=boxes, found=found)
+    return replace(whole, shots=_longest(*shots) if shots else None, portrait=portrait)
+
+
+def _shares_picture(face: Mouths, times: Float[np.ndarray, " n"], interval: float) -> np.ndarray:
+    """Whether each of the face's pictures is at one of these times, which are in order."""
+    return np.searchsorted(times, face.times - interval / 2) < np.searchsorted(times, face.times + interval / 2)
+
+
+def _are_seen_together(a: Mouths, b: Mouths) -> bool:
+    shared = _shares_picture(a, b.times[b.found] - b.delay + a.delay, min(a.interval, b.interval))
+    return bool((shared & a.found).any())
+
+
+def _log_odds(first: Shots, second: Shots) -> float:
+    """The odds averaged over pairs of shots, since one person may look unlike from two cameras."""
+    widths = first[:, 3, None], second[:, 3]
+    is_near = cdist(first[:, 1:3], second[:, 1:3]) < SAME_PLACE_FACES * np.minimum(*widths) / LIP_BOX_WIDTH
+    is_as_large = np.maximum(*widths) < SAME_SIZE_RATIO * np.minimum(*widths)
+    odds = log_odds(first[:, 4:], second[:, 4:]) + SAME_PLACE_LOG_ODDS * (is_near & is_as_large)
+    return float(logsumexp(odds, b=1 / odds.size))
+
+
+def _longest(*shots: Shots) -> Shots:
+    rows = np.vstack(shots)
+    return rows[np.argsort(-rows[:, 0], kind="stable")[:MOST_SHOTS]]
