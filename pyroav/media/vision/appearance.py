@@ -5,10 +5,11 @@ aligned on the face. It is the same in a mirror, since people turn both ways. Th
 distances between two looks, which `benchmarks/faces.py` fits.
 """
 
+import math
+
 import cv2
 import numpy as np
 from jaxtyping import Float, Float32
-from scipy.spatial.distance import cdist
 
 from pyroav.media.vision.faces import Face
 from pyroav.media.vision.picture import Picture
@@ -22,8 +23,8 @@ CENTRE = 0.375j  # face widths from the centre of the face
 _Y, _X = (np.indices(SHAPE) - (np.array(SHAPE)[:, None, None] - 1) / 2) / PIXELS_PER_FACE
 _Y, _ACROSS = _Y + CENTRE.imag, np.abs(_X)
 _FACE = slice(10, 44), slice(10, 38)
+SKIN = (_Y > -0.02) & (_Y < 0.2) & (_ACROSS < 0.27)
 REGIONS = {
-    "skin": (_Y > -0.02) & (_Y < 0.2) & (_ACROSS < 0.27),
     "hair": (_Y > -0.68) & (_Y < -0.5) & (_ACROSS < 0.22),
     "temples": (_Y > -0.4) & (_Y < 0.1) & (_ACROSS > 0.38) & (_ACROSS < 0.5),
     "chin": (_Y > 0.45) & (_Y < 0.6) & (_ACROSS < 0.2),
@@ -31,13 +32,17 @@ REGIONS = {
     "shoulders": (_Y > 1.0) & (_ACROSS > 0.35),
 }
 DARK_GREY = 16.0  # added before the logarithm, so that noise in black pixels stays small
-HUE_WEIGHT = 3.0  # brightness changes more from shot to shot than hue does
+LEAST_HUE = 0.02  # a bust whose hues vary less is in black and white, and they are no evidence
 ORIENTATIONS, CELLS = 8, (7, 6)
+DETAIL_SHAPE = (17, 14)
 
-# For each region and then the gradients: the distance that is no evidence either way, and the weight of its logarithm.
-NEUTRAL = np.array([0.3, 0.4, 0.4, 0.3, 0.5, 0.5, 0.4])
-WEIGHTS = np.array([1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 8.0])
+# The cues: each region's brightness, each region's hue, the face's gradients, and its detail.
+CUE_SIZES = (
+    [1] * len(REGIONS) + [2] * len(REGIONS) + [ORIENTATIONS * math.prod(CELLS) // 2, math.prod(DETAIL_SHAPE) // 2]
+)
 NOISE = 0.1  # added to each distance
+OFFSETS = np.array([-0.71, -1.78, -1.78, -0.77, -0.64, -1.54, -0.43, -0.43, -0.83, 0.86, -1.78, -1.78])
+WEIGHTS = np.array([1.23, 1.17, 0.69, 1.18, 1.0, 1.34, 1.01, 0.5, 0.59, 0.4, 3.65, 2.59])
 
 
 def bust(picture: Picture, face: Face) -> Bust:
@@ -49,25 +54,25 @@ def bust(picture: Picture, face: Face) -> Bust:
 
 
 def describe(image: Bust) -> Looks:
-    """One look. The colours of a region that is mostly outside the picture are NaN."""
-    logarithm = np.log(image + DARK_GREY)
-    red, green, blue = logarithm.transpose(2, 0, 1)
-    brightness = (red + green + blue) / 3
-    opponents = np.dstack([brightness, HUE_WEIGHT * (red - green), HUE_WEIGHT * ((red + green) / 2 - blue)])
-    colours = np.stack([_typical(opponents[region]) for region in REGIONS.values()])
-    colours[1:] -= colours[0]  # relative to the skin, so that exposure and white balance cancel
-    return np.concatenate([colours.ravel(), _gradients(brightness[_FACE])], dtype=np.float32)[None]
+    """One look. Colours are relative to the skin, so that exposure and white balance cancel; NaN where unknown."""
+    red, green, blue = np.log(image + DARK_GREY).transpose(2, 0, 1)
+    opponents = np.dstack([(red + green + blue) / 3, 3 * (red - green), 1.5 * (red + green) - 3 * blue])
+    colours = np.stack([_typical(opponents[region]) for region in REGIONS.values()]) - _typical(opponents[SKIN])
+    if np.nanstd(red - blue) < LEAST_HUE:
+        colours[:, 1:] = np.nan
+    face = np.nan_to_num(opponents[*_FACE, 0], nan=np.nanmean(opponents[..., 0]))
+    return np.hstack([colours[:, 0], colours[:, 1:].ravel(), _gradients(face), _detail(face)], dtype=np.float32)[None]
 
 
 def distances(first: Looks, second: Looks) -> Float[np.ndarray, "first second cues"]:
-    """Between each pair of looks, for each region and then the gradients; NaN where one of them lacks it."""
-    edges = 3 * np.arange(1, len(REGIONS) + 1)
-    return np.dstack(list(map(cdist, np.split(first, edges, axis=1), np.split(second, edges, axis=1))))
+    """Between each pair of looks, by each cue; NaN where one of them lacks it."""
+    squares = (first[:, None] - second) ** 2
+    return np.sqrt(np.add.reduceat(squares, np.cumsum([0, *CUE_SIZES[:-1]]), axis=2))
 
 
 def log_odds(first: Looks, second: Looks) -> Float[np.ndarray, "first second"]:
     """That each pair of looks is of one person, at even prior odds."""
-    return np.nansum(WEIGHTS * np.log((NEUTRAL + NOISE) / (distances(first, second) + NOISE)), axis=2)
+    return np.nansum(OFFSETS - WEIGHTS * np.log(distances(first, second) + NOISE), axis=2)
 
 
 def _typical(pixels: Float[np.ndarray, "n 3"]) -> Float[np.ndarray, " 3"]:
@@ -80,13 +85,20 @@ def _typical(pixels: Float[np.ndarray, "n 3"]) -> Float[np.ndarray, " 3"]:
 
 def _gradients(face: Float[np.ndarray, "rows columns"]) -> Float[np.ndarray, " n"]:
     """A histogram of oriented gradients of the face and its mirror image together, of unit length."""
-    face = np.where(np.isnan(face), np.nanmean(face), face)
-    angles = 2 * np.pi * np.arange(ORIENTATIONS) / ORIENTATIONS
-    histogram = np.zeros((*CELLS, ORIENTATIONS))
-    for view in (face, face[:, ::-1]):
-        down, right = np.gradient(view)
-        alignment = np.cos(np.arctan2(down, right)[..., None] - angles).clip(0) ** 4
-        votes = cv2.GaussianBlur(np.hypot(down, right)[..., None] * alignment, (0, 0), 1.2)
-        histogram += np.dstack([cv2.resize(one, CELLS[::-1], interpolation=cv2.INTER_AREA) for one in cv2.split(votes)])
-    roots = np.sqrt(histogram[:, : CELLS[1] // 2].ravel())
-    return roots / max(float(np.linalg.norm(roots)), 1e-6)
+    down, right = np.gradient(face)
+    angles = np.linspace(0, 2 * np.pi, ORIENTATIONS, endpoint=False, dtype=np.float32)
+    votes = np.cos(np.arctan2(down, right)[..., None] - angles).clip(0) ** 4 * np.hypot(down, right)[..., None]
+    votes = cv2.GaussianBlur(votes, (0, 0), 1.2)
+    cells = np.dstack([cv2.resize(one, CELLS[::-1], interpolation=cv2.INTER_AREA) for one in cv2.split(votes)])
+    mirrored = cells[:, ::-1, (ORIENTATIONS // 2 - np.arange(ORIENTATIONS)) % ORIENTATIONS]
+    return _unit(np.sqrt(cells + mirrored)[:, : CELLS[1] // 2])
+
+
+def _detail(face: Float[np.ndarray, "rows columns"]) -> Float[np.ndarray, " n"]:
+    """The band-passed face and its mirror image together, of unit length, so that distance measures correlation."""
+    band = cv2.resize(face - cv2.GaussianBlur(face, (0, 0), 4), DETAIL_SHAPE[::-1], interpolation=cv2.INTER_AREA)
+    return _unit((band + band[:, ::-1])[:, : DETAIL_SHAPE[1] // 2])
+
+
+def _unit(values: np.ndarray) -> Float[np.ndarray, " n"]:
+    return values.ravel() / max(float(np.linalg.norm(values)), 1e-6)

@@ -27,7 +27,7 @@ from pyroav.paging import Spool
 
 Pictures = Iterable[tuple[float, Picture]]
 
-RIVAL_RATIO = 1.1  # by which a face must be wider to take over, so that two of one size do not alternate
+RIVAL_RATIO = 1.2  # by which a face must be wider to take over, so that two of one size do not alternate
 ABSENT_SECONDS = DRIFT_SECONDS / 2  # of blank crops kept on each side of an absence: as far as normalising looks
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import count
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -12,29 +14,33 @@ from pyroav.media.vision.appearance import Looks
 from pyroav.media.vision.faces import Detector, Face
 from pyroav.media.vision.identity import Identity, Portrait
 from pyroav.media.vision.picture import Picture
+from pyroav.media.vision.searching import Searcher
 from pyroav.media.vision.tracking import Crop, FaceTrack
 from pyroav.paging import Spool
 
-SEARCH_SECONDS = 0.3  # between searches while a face is missing
-NEWCOMER_SECONDS = 3.0  # between searches while every face is in sight; less at first, in case one was overlooked
-STILL_SECONDS = 12.0  # between searches while nothing changes beside the known faces
-STILL_GREYS = 20
 MISSED_SECONDS = 3.0  # for so long a lost face is searched for more often
-BACKGROUND_RATIO = 0.4  # a face narrower than this share of the widest is in the background
 
 
 class Track(NamedTuple):
-    """One face for as long as it was followed without a break in its looks."""
+    """One face for as long as it was followed without a break.
+
+    Attributes:
+        hits: how many of the cascade's windows fired, on average, when it measured the face.
+        stay: a number shared by tracks that follow one another in one place with no cut between.
+    """
 
     crops: list[Crop]
     look: Looks
     portrait: Portrait
+    hits: float
+    stay: int
 
 
 @dataclass(eq=False)
 class _Followed:
     track: FaceTrack
     identity: Identity
+    stay: int
     last_seen: float
     crops: list[Crop] = field(default_factory=list)
 
@@ -47,34 +53,16 @@ class _Followed:
         return self.track.resume(time, picture, face) and self.identity.continues(time, picture, self.track.face)
 
     def finish(self) -> Track:
-        return Track([*self.crops, *self.track.release()], self.identity.look, self.identity.portrait)
-
-
-class _Backdrop:
-    """What lay beside the known people at the last search."""
-
-    def __init__(self) -> None:
-        self.time, self.image = -np.inf, np.zeros(0)
-
-    def is_still(self, time: float, picture: Picture, known: list[Face]) -> bool:
-        """Whether a search can be skipped. If not, this picture is the one to compare with."""
-        image, step = picture.overview(48)
-        y, x = (np.indices(image.shape) + 0.5) * step
-        beside = np.ones(image.shape, bool)
-        for centre, axis in known:  # the shoulders are wider than the head
-            beside &= np.abs(x - centre.real) > abs(axis) * np.where(y > centre.imag + abs(axis) / 2, 1.6, 0.8)
-        is_recent = abs(time - self.time) < STILL_SECONDS and image.shape == self.image.shape
-        if is_recent and (np.abs(image - self.image)[beside] > STILL_GREYS).sum() < 4:
-            return True
-        self.time, self.image = time, image.astype(float)
-        return False
+        crops, hits = [*self.crops, *self.track.release()], fmean(self.track.hits or [0])
+        return Track(crops, self.identity.look, self.identity.portrait, hits, self.stay)
 
 
 def follow_faces(
     pictures: Iterable[tuple[float, Picture]], front_end: FrontEnd, spool: Spool
 ) -> tuple[list[Track], Float[np.ndarray, " pictures"]]:
     """Every track, and the times of the pictures in order."""
-    detector, times, searched, backdrop = Detector(), [], -np.inf, _Backdrop()
+    detector, times = Detector(), []
+    searcher, stays = Searcher(detector), count()
     tracks: list[Track] = []
     followed: list[_Followed] = []
     seen: list[_Followed] = []
@@ -85,23 +73,20 @@ def follow_faces(
             if one.follow(time, picture, [other.track.face for other in seen]):
                 seen.append(one)
         lost = [one for one in followed if one not in seen]
-        missing = not seen or any(time - one.last_seen < MISSED_SECONDS for one in lost)
         just_lost = [one for one in lost if one in before]
-        wait = SEARCH_SECONDS if missing else min(max(searched - times[0], SEARCH_SECONDS), NEWCOMER_SECONDS)
-        if just_lost or abs(time - searched) >= wait:
-            searched, known = time, [one.track.face for one in seen]
-            is_idle = not missing and wait == NEWCOMER_SECONDS and backdrop.is_still(time, picture, known)
-            for face in () if is_idle else detector.others(picture, known, BACKGROUND_RATIO):
-                if nearest := _nearest(lost, face):
-                    lost.remove(nearest)
-                    if nearest in just_lost and nearest.resume(time, picture, face):
-                        seen.append(nearest)
-                        continue
-                    followed.remove(nearest)
-                    tracks.append(nearest.finish())
-                track = FaceTrack(time, picture, face, detector, front_end, spool)
-                followed.append(_Followed(track, Identity(time, picture, face), time))
-                seen.append(followed[-1])
+        known, missed = ([one.track.face for one in group] for group in (seen, lost))
+        for face in searcher.find(time, picture, known, missed, changed=bool(just_lost)):
+            if nearest := _nearest(lost, face):
+                lost.remove(nearest)
+                if nearest in just_lost and nearest.resume(time, picture, face):
+                    seen.append(nearest)
+                    continue
+                followed.remove(nearest)
+                tracks.append(nearest.finish())
+            stay = nearest.stay if nearest and nearest.identity.has_stayed(picture, face) else next(stays)
+            track = FaceTrack(time, picture, face, detector, front_end, spool)
+            followed.append(_Followed(track, Identity(time, picture, face), stay, time))
+            seen.append(followed[-1])
         for one in seen:
             one.last_seen = time
             one.crops += one.track.keep(time, picture)

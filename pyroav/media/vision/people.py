@@ -18,12 +18,14 @@ from pyroav.paging import allocate, pieces
 
 Shots = Float32[np.ndarray, "shots features"]  # each row: its pictures, the lip box's x, y and width, and a look
 
-JOIN_LOG_ODDS = 3.0
-SAME_PLACE_LOG_ODDS = 2.0  # added for the same place and size, as when a film returns to one camera
+JOIN_LOG_ODDS = 3.0  # with one person to choose from; each doubling of their number halves the prior odds
+STAYED_LOG_ODDS = 4.0  # added for a face that is found again where it was lost, with no cut between
+SAME_PLACE_LOG_ODDS = 1.0  # added for the same place and size, as when a film returns to one camera
 SAME_PLACE_FACES = 0.75
 SAME_SIZE_RATIO = 1.25
 MOST_SHOTS = 12  # kept for each person, longest first
 GLIMPSE_SECONDS = 1.5  # a further face that is seen for less is taken for a false alarm
+CLEAR_HITS = 3.0  # and so is one on which the cascade fires less, on average
 
 
 @dataclass(eq=False)
@@ -33,32 +35,44 @@ class Person:
     crops: dict[float, Crop]
     shots: Shots
     portrait: Portrait
+    stays: set[int]
+    clear_pictures: int
 
     @classmethod
     def of(cls, track: Track) -> "Person":
         x, y, width, _ = np.median([crop.box for crop in track.crops if crop.box], axis=0)
         shot = np.hstack([[[len(track.crops), x, y, width]], track.look], dtype=np.float32)
-        return cls({crop.time: crop for crop in track.crops}, shot, track.portrait)
+        crops = {crop.time: crop for crop in track.crops}
+        return cls(crops, shot, track.portrait, {track.stay}, len(crops) * (track.hits >= CLEAR_HITS))
+
+    def log_odds(self, other: "Person") -> float:
+        return _log_odds(self.shots, other.shots) + STAYED_LOG_ODDS * bool(self.stays & other.stays)
+
+    def absorb(self, other: "Person") -> None:
+        self.crops |= other.crops
+        self.stays |= other.stays
+        self.clear_pictures += other.clear_pictures
+        self.shots, self.portrait = _longest(self.shots, other.shots), max(self.portrait, other.portrait)
 
 
 def sort_into_people(tracks: Iterable[Track]) -> list[Person]:
     """Greedy clustering: each track, longest first, joins the likeliest person who is not on screen with it."""
     people: list[Person] = []
     for new in map(Person.of, sorted(tracks, key=lambda track: -len(track.crops))):
-        odds = np.array([_log_odds(new.shots, person.shots) for person in people])
+        odds = np.array([new.log_odds(person) for person in people]) - np.log(len(people) or 1)
         likely = (people[index] for index in np.argsort(-odds) if odds[index] >= JOIN_LOG_ODDS)
         if person := next((one for one in likely if one.crops.keys().isdisjoint(new.crops.keys())), None):
-            person.crops.update(new.crops)
-            person.shots, person.portrait = _longest(person.shots, new.shots), max(person.portrait, new.portrait)
+            person.absorb(new)
         else:
             people.append(new)
     return people
 
 
 def without_glimpses(people: Sequence[Person], interval: float) -> list[Person]:
-    """Those who are seen for long enough, given the seconds between pictures."""
-    least = min(GLIMPSE_SECONDS / interval, max((len(person.crops) for person in people), default=0) / 2)
-    return [person for person in people if len(person.crops) >= least]
+    """Those who are seen clearly for long enough, given the seconds between pictures; or else the one seen longest."""
+    most = max((person.clear_pictures for person in people), default=0)
+    least = max(min(GLIMPSE_SECONDS / interval, most / 2), 1)
+    return [person for person in people if person.clear_pictures >= least] or list(people[:1])
 
 
 def in_order(faces: Iterable[Mouths]) -> list[Mouths]:

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.ndimage import median_filter
 
 from pyroav.media.front_end import FrontEnd
-from pyroav.media.vision.faces import Detector, Face
+from pyroav.media.vision.faces import Detector, Face, View
 from pyroav.media.vision.picture import Picture
 from pyroav.media.vision.template import Template
 from pyroav.paging import Spool
@@ -27,6 +27,7 @@ MEASURE_SECONDS = 0.45
 SETTLED_REPORTS = 80  # about half a minute, after which the averages need only be kept up
 SETTLED_MEASURE_SECONDS = 1.8
 EAGER_MEASUREMENTS = 16  # a new face is measured on every other frame at first, since a clip may be short
+TURNED_SECONDS = 0.6  # without a frontal report, after which the face may have turned
 UNCONFIRMED_SECONDS = 4.0
 AVERAGING_SECONDS = 20.0
 SMOOTHING_FRAMES = 9
@@ -58,7 +59,8 @@ class FaceTrack:
         self.template, self.pose = Template(picture, face), face
         self.reports = [(time, 0.0, 0.0, 1.0, 0.0)]  # time; the face's x, y and width relative to the pose; tilt
         self.offset, self.width = 0j, 1.0
-        self.measured, self.frames = time, 0
+        self.measured, self.seen_frontal, self.frames = time, time, 0
+        self.hits: list[int] = []  # of the cascade, at each measurement
         self.waiting: deque[_Waiting] = deque()
 
     @property
@@ -81,13 +83,19 @@ class FaceTrack:
         return len(self.reports) > SETTLED_REPORTS and abs(time - self.reports[-1][0]) < SETTLED_MEASURE_SECONDS
 
     def _measure(self, time: float, picture: Picture) -> bool:
-        """Add the detector's report, if it sees the face."""
-        if face := self.detector.measure(picture, self.face):
+        """Add the detector's report, if it sees the face. A profile is less precise, and so a last resort."""
+        if sighting := self.detector.measure(picture, self.face):
+            self.seen_frontal = time
+        elif time - self.seen_frontal > TURNED_SECONDS:
+            sighting = self.detector.measure(picture, self.face, [View.LEFT, View.RIGHT])
+        self.hits.append(sighting.hits if sighting else 0)
+        if sighting:
+            face = sighting.face
             offset, axis = (face.centre - self.pose.centre) / self.pose.axis, self.pose.axis
             self.reports.append((time, offset.real, offset.imag, abs(face.axis / axis), cmath.phase(axis)))
             _, x, y, self.width, _ = map(statistics.median, zip(*self.reports[-25:], strict=True))
             self.offset = complex(x, y)
-        return face is not None
+        return sighting is not None
 
     def resume(self, time: float, picture: Picture, face: Face) -> bool:
         """Carry on after a jump beyond the template's reach, if `face` looks like the same face."""
