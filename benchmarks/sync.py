@@ -1,4 +1,4 @@
-"""The figures of docs/sync.md: python benchmarks/sync.py DATA [--takes enrol] [--enhance]
+"""The figures of docs/sync.md: python benchmarks/sync.py DATA [--takes enrol] [--drift] [--enhance]
 
 DATA holds talkers/*/test-*.mkv, noises/*.flac and voices/*.flac.
 """
@@ -6,14 +6,17 @@ DATA holds talkers/*/test-*.mkv, noises/*.flac and voices/*.flac.
 import argparse
 import itertools
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import soxr
 
 import pyroav as pav
 from pyroav.datasets import mix, si_sdr
 
 OFFSETS_PER_CASE = 5
+DRIFTS = 0, 0.01, 0.03, 0.1, -0.3, 0.5  # percent
 
 
 def delayed(take, samples, milliseconds):
@@ -24,6 +27,58 @@ def delayed(take, samples, milliseconds):
     return take.with_sound(pav.Sound(moved, rate))
 
 
+def drifting(take, samples, percent):
+    """The take with these samples played by a clock that is slow by this much."""
+    rate = take.front_end.sample_rate
+    return take.with_sound(pav.Sound(soxr.resample(samples, rate, rate * (1 + percent / 100)), rate))
+
+
+def joined(takes, seconds):
+    """The takes end to end, and again as often as it needs."""
+    rate, sounds, parts, at = takes[0].front_end.sample_rate, [], [], 0.0
+    for take in itertools.cycle(takes):
+        length = round((take.mouths.times[-1] + take.mouths.interval) * rate)
+        sounds.append(np.pad(take.waveform, (0, rate))[:length])
+        parts.append(take.mouths.delayed(at))
+        if (at := at + length / rate) >= seconds:
+            break
+    arrays = {key: np.concatenate([getattr(p, key) for p in parts]) for key in ("crops", "times", "boxes", "found")}
+    return pav.Recording(pav.Sound(np.concatenate(sounds), rate), replace(parts[0], **arrays)).excerpt(0, seconds)
+
+
+def drift_table(takes, voice, babble):
+    """Each cell is the drift reported, and the largest error in the lag at either end."""
+    print("| Recording |", " | ".join(f"{percent:g}%" for percent in DRIFTS), "|")
+    print("|---" * (1 + len(DRIFTS)) + "|")
+    for name, seconds, noise, snr_db, share_seen in (
+        ("30 s, another talker at 0 dB", 30, voice, 0, 1),
+        ("2 min, the same", 120, voice, 0, 1),
+        ("10 min, the same", 600, voice, 0, 1),
+        ("10 min, face seen 12 s a minute", 600, voice, 0, 0.2),
+        ("10 min, babble at -6 dB", 600, babble, -6, 1),
+    ):
+        take, cells = joined(takes, seconds), []
+        take = take.with_mouths(
+            replace(take.mouths, found=take.mouths.found & (take.mouths.times / 60 % 1 < share_seen))
+        )
+        for percent in DRIFTS:
+            found, ends = pav.sync(drifting(take, mix(take.waveform, noise, snr_db), percent)), np.array([0, seconds])
+            error = np.abs(found.audio_late_ms_at(ends) - 10 * percent * ends).max()
+            drift = f"{found.drift_percent:.3f}%" if found.drift_percent else "none"
+            cells.append(f"{drift}, {error:.0f} ms" if found.confident else "not found")
+        print(f"| {name} |", " | ".join(cells), "|", flush=True)
+
+
+def drifting_enhancement(enrolment, takes, voice):
+    """SI-SDR over ten minutes, against another talker at 0 dB."""
+    pav.fit(model := pav.preset("default"), enrolment)
+    take = joined(takes, 600)
+    noisy = mix(take.waveform, voice, 0)
+    for percent in (0, 0.1, 0.3, -0.3):
+        enhanced = pav.enhance(model, drifting(take, noisy, percent)).sound.samples[0]
+        print(f"{percent:g}%: {si_sdr(enhanced, drifting(take, take.waveform, percent).waveform):.1f} dB", flush=True)
+
+
 def row(name, cases):
     found = [(pav.sync(recording), truth) for recording, truth in cases]
     errors = np.abs([one.audio_late_ms - truth for one, truth in found])
@@ -31,6 +86,8 @@ def row(name, cases):
     shares = " | ".join(f"{share.mean():.0%}" for share in (errors <= 40, confident))
     wrong = (confident & (errors > 40)).sum()
     print(f"| {name} | {len(errors)} | {shares} | {wrong} | {np.median(errors):.0f} ms | {errors.max():.0f} ms |")
+    if drifts := sum(one.confident and one.drift_percent != 0 for one, _ in found):
+        print(f"{drifts} of those were given a drift, and have none")
 
 
 def enhancement(talkers, takes, voice):
@@ -51,9 +108,21 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--takes", default="test", help="test, or enrol while developing")
-    parser.add_argument("--enhance", action="store_true", help="measure what an offset costs `enhance` instead")
+    parser.add_argument("--drift", action="store_true", help="measure drift, on the first talker's takes joined")
+    parser.add_argument("--enhance", action="store_true", help="measure what an offset or drift costs `enhance`")
     arguments, rng = parser.parse_args(), np.random.default_rng(0)
     talkers = sorted(arguments.data.glob("talkers/*"))
+    if arguments.drift:
+        enrolment, paths = talkers[0] / "enrol-01.mkv", sorted(talkers[0].glob(f"{arguments.takes}-*.mkv"))
+        takes = [pav.load(path) for path in paths if path != enrolment]
+        voice, babble = (
+            pav.load(arguments.data / name).waveform for name in ("voices/female.flac", "noises/babble.flac")
+        )
+        if arguments.enhance:
+            drifting_enhancement(enrolment, takes, voice)
+        else:
+            drift_table(takes, voice, babble)
+        return
     if arguments.enhance:
         enhancement(talkers, arguments.takes, pav.load(arguments.data / "voices/female.flac").waveform)
         return

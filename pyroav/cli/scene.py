@@ -14,13 +14,19 @@ Video = Annotated[Path, typer.Argument(metavar="IN", help="A video with sound.")
 def sync(
     source: Video,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Write the sound moved into sync, with the picture untouched.")
+        Path | None, typer.Option("--output", "-o", help="Write the sound put in sync, with the picture untouched.")
     ] = None,
     models: Annotated[
         list[Path] | None, typer.Option("--model", "-m", help="Read IN with this model's crop and frame settings.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print audio_late_ms and confidence as JSON.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the offset, drift and confidence as JSON.")] = False,
     face: Annotated[int | None, typer.Option(min=1, help="Judge by this face, counted from 1, left to right.")] = None,
+    lead: Annotated[
+        float | None,
+        typer.Option(
+            min=-500, max=500, help="The ms by which this talker's lips lead their sound, if known; 10 is usual."
+        ),
+    ] = None,
     plot: o.Plot = None,
     mouth: o.Mouth = "auto",
     start: o.Start = None,
@@ -29,7 +35,7 @@ def sync(
     track: o.Track = None,
     cache: o.Cache = None,
 ) -> None:
-    """Measure how late the sound is against the lips."""
+    """Measure how late the sound is against the lips, and how that drifts."""
     from pyroav.media import FrontEnd
     from pyroav.tasks import locating
     from pyroav.tasks.tables import check_sound_output
@@ -42,7 +48,16 @@ def sync(
     options: dict[str, Any] = {"mouth": mouth, "start": start, "end": end, "audio": audio, "track": track}
     options |= {"cache": cache, "front_end": front_end, "progress": True}
     found = locating.sync(locating.load_speaker(source, face, **options) if face else source, **options)
-    report = {"audio_late_ms": round(found.audio_late_ms, 1), "confidence": round(found.confidence, 4)}
+    found = found if lead is None else found.with_lead(lead)
+    report = {
+        "audio_late_ms": round(found.audio_late_ms, 1),
+        "confidence": round(found.confidence, 4),
+        "audio_late_range_ms": [round(limit, 1) for limit in found.audio_late_range_ms],
+        "offset_probability": round(found.offset_probability, 4),
+        "drift_percent": round(found.drift_percent, 5),
+        "drift_probability": round(found.drift_probability, 4),
+        "out_of_sync": found.out_of_sync,
+    }
     typer.echo(json.dumps(report) if as_json else str(found))
     if plot:
         from pyroav import plots

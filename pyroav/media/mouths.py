@@ -39,6 +39,7 @@ class Mouths:
     found: Bool[np.ndarray, " video_frames"]
     tracked: bool = False  # the box follows the face
     delay: float = 0.0  # seconds added to the file's own times, to meet the sound
+    pace: float = 1.0  # what the file's own times were multiplied by before that, to meet a sound that drifts
 
     def __post_init__(self) -> None:
         if not 0 < len(self.crops) == len(self.times) == len(self.boxes) == len(self.found):
@@ -47,8 +48,15 @@ class Mouths:
     def __getitem__(self, frames: slice | np.ndarray) -> "Mouths":
         return replace(self, **{name: getattr(self, name)[frames] for name in ("crops", "times", "boxes", "found")})
 
-    def delayed(self, seconds: float) -> "Mouths":
-        return replace(self, times=self.times + seconds, delay=self.delay + seconds)
+    def delayed(self, seconds: float, drift: float = 0.0, since: float = 0.0) -> "Mouths":
+        """Later by `seconds` at the time `since`, and by `drift` seconds more for each second after it."""
+        pace, delay = 1 + drift, seconds - drift * since
+        return replace(self, times=pace * self.times + delay, delay=pace * self.delay + delay, pace=pace * self.pace)
+
+    @property
+    def file_times(self) -> Float[np.ndarray, " video_frames"]:
+        """When the file shows each picture, however the mouths have been delayed."""
+        return (self.times - self.delay) / self.pace
 
     @property
     def interval(self) -> float:

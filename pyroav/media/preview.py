@@ -33,7 +33,7 @@ def _tile(mouths: Mouths, index: int, front_end: FrontEnd) -> np.ndarray:
     tile = cv2.cvtColor(mouths.crops[index].repeat(zoom, 0).repeat(zoom, 1), cv2.COLOR_GRAY2BGR)
     if found := mouths.found[index]:
         _draw_box(tile, (front_end.margin, front_end.margin, front_end.mouth_size[1], front_end.mouth_size[0]), zoom)
-    label = f"{mouths.times[index]:.2f} s" + ("" if found else ": no face")
+    label = f"{mouths.file_times[index]:.2f} s" + ("" if found else ": no face")
     cv2.putText(tile, label, (4, 13), cv2.FONT_HERSHEY_SIMPLEX, 0.4, WHITE if found else RED, 1, cv2.LINE_AA)
     return np.pad(tile, ((1, 1), (1, 1), (0, 0)))
 
@@ -44,7 +44,7 @@ def _whole_frame(mouths: Mouths, source: Path, height: int) -> list[np.ndarray]:
     with open_input(source) as container:
         if (stream := picture_stream(container)) is None:
             return []
-        for _, picture in read_pictures(Reader(container), stream, mouths.times[index], math.inf):
+        for _, picture in read_pictures(Reader(container), stream, mouths.file_times[index] - 1e-6, math.inf):
             overview, step = picture.overview(FRAME_SIDE)
             zoom = height / len(overview)
             frame = cv2.cvtColor(

@@ -62,10 +62,15 @@ def lip_pixels(recording: Any) -> Float[Tensor, "found_frames pixels"]:
 
 
 def lip_cues(recording: Any, seconds: float, times: Float[np.ndarray, "*times"]) -> Float[np.ndarray, "*times cues"]:
-    """The main ways in which the lips depart from their mean over about `seconds`, at any times; zero where unseen."""
+    """`picture_cues` at any times; zero where the lips are unseen."""
+    return between_pictures(recording.mouths, picture_cues(recording, seconds), times)
+
+
+def picture_cues(recording: Any, seconds: float) -> Float[np.ndarray, "found_frames cues"]:
+    """The main ways in which the lips depart from their mean over about `seconds`."""
     mouths = recording.mouths
     if not mouths.found.any():
-        return np.zeros((*times.shape, LIP_CUES), np.float32)
+        return np.zeros((0, LIP_CUES), np.float32)
     width = seconds / mouths.interval
 
     def departures(pixels: Tensor) -> Tensor:
@@ -73,14 +78,15 @@ def lip_cues(recording: Any, seconds: float, times: Float[np.ndarray, "*times"])
 
     changes = piecewise(departures, lip_pixels(recording), size=_PICTURES_PER_PIECE, context=round(4 * width) + 1)
     cues = _whitened(changes.numpy(), LIP_CUES, _LEAST_LIP_CHANGE)
-    cues = _whitened(cues / np.sqrt(1 + np.square(cues).mean(1, keepdims=True) / _OUTLYING), LIP_CUES, 0.01)
-    return between_pictures(mouths, cues, times)
+    return _whitened(cues / np.sqrt(1 + np.square(cues).mean(1, keepdims=True) / _OUTLYING), LIP_CUES, 0.01)
 
 
 def between_pictures(
     mouths: Any, values: Float[np.ndarray, "found_frames n"], times: Float[np.ndarray, "*times"]
 ) -> Float[np.ndarray, "*times n"]:
     """Values from the pictures that show a mouth, interpolated; zero at times when none is near."""
+    if not len(values):
+        return np.zeros((*times.shape, values.shape[1]), np.float32)
     place = np.interp(times, mouths.times[mouths.found], np.arange(len(values)))
     before = place.astype(int)
     steps = np.diff(values, axis=0, append=values[-1:])

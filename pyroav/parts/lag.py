@@ -1,6 +1,6 @@
 """A latent lag of the sound behind the lips: a recording's fixed offset, plus the lips' own short lead."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -9,13 +9,24 @@ from torch import Tensor
 
 from pyroav.errors import InputError
 from pyroav.parts.agreement import Agreement
-from pyroav.parts.cues import lip_cues, sound_cues
+from pyroav.parts.cues import between_pictures, picture_cues, sound_cues
 from pyroav.parts.part import Statistics
 from pyroav.parts.variables import Uniform
 
 STEP_SECONDS = 0.02
 _SYLLABLE_SECONDS = 0.08  # slower changes, such as sentences and pauses, say little about timing
 _LEADS = {-1: 0.15, 0: 0.35, 1: 0.35, 2: 0.15}  # steps, and their probabilities
+
+
+class SyllableCues(NamedTuple):
+    """A recording's cues, which stay the same when its mouths are retimed."""
+
+    sound: Float[np.ndarray, "frames cues"]
+    lips: Float[np.ndarray, "found_frames cues"]
+
+
+def syllable_cues(recording: Any) -> SyllableCues:
+    return SyllableCues(sound_cues(recording, _SYLLABLE_SECONDS), picture_cues(recording, _SYLLABLE_SECONDS))
 
 
 class Lead(Uniform):
@@ -66,13 +77,19 @@ class Lag(Agreement):
             raise InputError(f"Lag(reach={self.reach}) needs a state of {len(self.offsets)} values, not {states}")
         super().declare(states)
 
-    def observe(self, recording: Any, frames: Int[np.ndarray, " n"] | slice = slice(None)) -> Tensor | None:
+    def observe(self, recording: Any) -> Tensor | None:
         if recording.sound is None or recording.mouths is None:
             return None
+        return self.at_every_lag(syllable_cues(recording), recording.mouths, recording.times, slice(None))
+
+    def at_every_lag(
+        self, cues: SyllableCues, mouths: Any, times: Float[np.ndarray, " frames"], frames: np.ndarray | slice
+    ) -> Tensor:
+        """The observations on some of the sound's frames."""
         # Neighbouring frames look at the same moments, so each moment is interpolated once.
-        moments, place = np.unique((recording.times[frames, None] - self.lags).round(6), return_inverse=True)
-        lips = lip_cues(recording, _SYLLABLE_SECONDS, moments).take(place.reshape(-1, self.views), 0)
-        return self.join(sound_cues(recording, _SYLLABLE_SECONDS)[frames], lips)
+        moments, place = np.unique((times[frames, None] - self.lags).round(6), return_inverse=True)
+        lips = between_pictures(mouths, cues.lips, moments).take(place.reshape(-1, self.views), 0)
+        return self.join(cues.sound[frames], lips)
 
     def view(self, state: Int[Tensor, "*batch frames"], **variables: Tensor) -> Int[Tensor, "*batch frames"]:
         return state + variables["lead"]

@@ -1,6 +1,7 @@
 """When the sound follows the lips, and whose lips it follows."""
 
 from pathlib import Path
+from textwrap import fill
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -8,22 +9,28 @@ from matplotlib.axes import Axes
 from pyroav.errors import InputError
 from pyroav.plots.figures import COLOURS, GREY, ManyAxes, many_axes, one_axes, plain
 from pyroav.tasks.locating import Speakers
-from pyroav.tasks.synchrony import EVEN_ODDS_AT, IN_SYNC_MS, Synchrony
+from pyroav.tasks.synchrony import Synchrony
+from pyroav.tasks.synchrony.measuring import EVEN_ODDS_AT
 
 
 def synchrony(found: Synchrony, ax: Axes | None = None) -> Axes:
-    """How well the lips predict the sound at each offset, with the offset that was found."""
+    """How late the sound is over time and, beside that, how well the lips predict it at each offset of the start."""
     if not isinstance(found, Synchrony):
         raise InputError(f"synchrony is drawn from what sync() returns, not {type(found).__name__}")
-    ax = one_axes(ax, (7.5, 4))
-    ax.axvspan(-IN_SYNC_MS, IN_SYNC_MS, color="0.9", label="In sync")
-    ax.axhline(EVEN_ODDS_AT, color=GREY, linestyle=":", label="Confidence 0.5")
-    ax.plot(found.offsets_ms, found.agreement, color=COLOURS[0])
+    ax, recording = one_axes(ax, (8.5, 4)), found.recording
+    beside, ends = ax.inset_axes((1.03, 0, 0.25, 1), sharey=ax), recording.start + np.array([0, recording.duration])
+    ax.axhspan(*found.lead.in_sync_ms, color="0.9", label="In sync")
+    stretches_ms = 1000 * found.course.lags - found.lead.usual
+    ax.plot(found.course.times, stretches_ms, ".", color=COLOURS[0], label="Each 5 s by itself")
     if found.confident:
-        ax.axvline(found.audio_late_ms, color=COLOURS[1], linestyle="--", label="Offset found")
-    ax.set(xlabel="Audio late by (ms)", ylabel="Agreement (deviations above chance)", xmargin=0)
-    ax.set_title(f"{plain(Path(found.recording.name).name)}\n{found}", loc="left", fontsize="medium")
+        ax.plot(ends, found.audio_late_ms_at(ends), color=COLOURS[1], linestyle="--", label="Found")
+    ax.set(xlabel="Time (s)", ylabel="Audio late by (ms)", xlim=ends)
+    ax.set_title(f"{plain(Path(recording.name).name)}\n{fill(str(found), 70)}", loc="left", fontsize="medium")
     ax.legend()
+    beside.axvline(EVEN_ODDS_AT, color=GREY, linestyle=":")
+    beside.plot(found.agreement, found.offsets_ms, color=COLOURS[0])
+    beside.set_xlabel("Agreement\n(deviations above chance)", fontsize="small")
+    beside.tick_params(labelleft=False)
     return ax
 
 

@@ -108,9 +108,8 @@ def fixed_box_mouths(clip: Recording, seed: int | None = None) -> Mouths:
     def pictures() -> Iterator[tuple[float, Picture]]:
         with open_input(cast(Path, clip.source)) as container:
             if stream := picture_stream(container):
-                first, last = mouths.times[[0, -1]] - mouths.delay + [-1e-6, 1e-6]
-                for time, picture in read_pictures(Reader(container), stream, first, last):
-                    yield time + mouths.delay, picture
+                first, last = mouths.file_times[[0, -1]] + [-1e-6, 1e-6]
+                yield from read_pictures(Reader(container), stream, first, last)
 
     if (first := next(pictures(), None)) is None:
         raise InputError(f"{clip.name}: its pictures can no longer be read")
@@ -118,4 +117,5 @@ def fixed_box_mouths(clip: Recording, seed: int | None = None) -> Mouths:
     size = np.minimum((width, height), first[1].size)
     corner = np.clip((x, y), 0, first[1].size - size)
     box = corner[0], corner[1], size[0], size[1]
-    return cast(Mouths, crop_mouths(((t, moved(p)) for t, p in pictures()), box, clip.front_end, clip.name))
+    fixed = crop_mouths(((t, moved(p)) for t, p in pictures()), box, clip.front_end, clip.name)
+    return cast(Mouths, fixed).delayed(mouths.delay, mouths.pace - 1)
