@@ -106,7 +106,7 @@ def joined(a: Mouths, b: Mouths) -> Mouths:
     """
     if _are_seen_together(a, b):
         raise InputError("two faces that are on screen together cannot be joined into one person")
-    b = b.delayed(a.delay - b.delay)
+    b = _timed_like(b, a)
     from_b = b.found | ~_shares_picture(b, a.times, a.interval)
     from_a = a.found | ~_shares_picture(a, b.times[b.found], a.interval)
     times = np.concatenate([a.times[from_a], b.times[from_b]])
@@ -130,7 +130,7 @@ def _shares_picture(face: Mouths, times: Float[np.ndarray, " n"], interval: floa
 
 
 def _are_seen_together(a: Mouths, b: Mouths) -> bool:
-    shared = _shares_picture(a, b.times[b.found] - b.delay + a.delay, min(a.interval, b.interval))
+    shared = _shares_picture(a, _timed_like(b, a).times[b.found], min(a.interval, b.interval))
     return bool((shared & a.found).any())
 
 
@@ -146,3 +146,8 @@ def _log_odds(first: Shots, second: Shots) -> float:
 def _longest(*shots: Shots) -> Shots:
     rows = np.vstack(shots)
     return rows[np.argsort(-rows[:, 0], kind="stable")[:MOST_SHOTS]]
+
+
+def _timed_like(mouths: Mouths, other: Mouths) -> Mouths:
+    """With the other's correction for offset and drift in place of its own."""
+    return replace(mouths, times=other.pace * mouths.file_times + other.delay, delay=other.delay, pace=other.pace)

@@ -35,7 +35,7 @@ def save_portrait(mouths: Mouths, source: Path, path: PathLike) -> None:
     check_output(path, [source], [".png"])
     if mouths.portrait is None:
         index = np.flatnonzero(mouths.found)[mouths.found.sum() // 2]
-        time, (left, top, width, height) = mouths.times[index] - mouths.delay, mouths.face_boxes[index]
+        time, (left, top, width, height) = mouths.file_times[index], mouths.face_boxes[index]
         x, y = left + width / 2, top + height / 2
     else:
         _, time, x, y, width = mouths.portrait
@@ -65,7 +65,7 @@ def _tile(mouths: Mouths, index: int, front_end: FrontEnd) -> np.ndarray:
     tile = cv2.cvtColor(mouths.crops[index].repeat(zoom, 0).repeat(zoom, 1), cv2.COLOR_GRAY2BGR)
     if found := mouths.found[index]:
         _draw_box(tile, (front_end.margin, front_end.margin, front_end.mouth_size[1], front_end.mouth_size[0]), zoom)
-    label = f"{mouths.times[index]:.2f} s" + ("" if found else ": no face")
+    label = f"{mouths.file_times[index]:.2f} s" + ("" if found else ": no face")
     cv2.putText(tile, label, (4, 13), cv2.FONT_HERSHEY_SIMPLEX, 0.4, WHITE if found else RED, 1, cv2.LINE_AA)
     return np.pad(tile, ((1, 1), (1, 1), (0, 0)))
 
@@ -73,7 +73,7 @@ def _tile(mouths: Mouths, index: int, front_end: FrontEnd) -> np.ndarray:
 def _whole_frame(mouths: Mouths, source: Path, height: int) -> list[np.ndarray]:
     """The first frame with a mouth in it, or else the first; nothing if the source has no picture."""
     index = mouths.found.argmax()
-    if (picture := _picture_at(source, mouths.times[index] - mouths.delay)) is None:
+    if (picture := _picture_at(source, mouths.file_times[index])) is None:
         return []
     overview, step = picture.overview(FRAME_SIDE)
     zoom = height / len(overview)
