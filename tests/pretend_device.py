@@ -6,6 +6,8 @@
 Mixing its tensors with the CPU's raises, except for what CUDA allows: copies, CPU scalars and CPU indices. So do
 `.numpy()` and drawing with a CPU generator. It says nothing of speed, of CUDA's rounding, or of kernels CUDA lacks.
 Import this at the top of a test module: autograd counts the devices once, at the first backward pass.
+
+This is the one file that uses private names of torch, which has no public way to define a device in Python.
 """
 
 from functools import partial

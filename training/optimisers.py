@@ -2,13 +2,15 @@
 
 import torch
 
+from pyroav.distributions.numerics import has_bfloat16
+
 MUON_RATE, ADAM_RATE, WEIGHT_DECAY, MOMENTUM = 0.004, 0.001, 0.03, 0.9
 NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)  # Jordan et al., 2024
 
 
 def orthogonalised(matrix):
     """With its singular values near one. Torch's Muon insists on bfloat16, which is ten times slower if emulated."""
-    dtype = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+    dtype = torch.bfloat16 if has_bfloat16() else torch.float32
     tall, (linear, cubic, quintic) = len(matrix) > matrix.shape[1], NEWTON_SCHULZ
     wide = ((matrix.T if tall else matrix) / (matrix.norm() + 1e-7)).to(dtype)
     for _ in range(5):

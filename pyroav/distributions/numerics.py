@@ -11,6 +11,11 @@ IMPOSSIBLE = -1e30
 _LARGE_PRODUCT = 1 << 24  # multiplications; below this, preparing a kernel for a new shape costs more than it saves
 
 
+def has_bfloat16() -> bool:
+    """Whether the processor computes in it. Versions of torch that cannot say are taken to mean no."""
+    return hasattr(torch.cpu, "get_capabilities") and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
 def negligible(dtype: torch.dtype) -> float:
     """A probability too small to matter, yet well clear of the subnormal numbers: 3e-27 in single precision."""
     return torch.finfo(dtype).tiny ** 0.7
@@ -43,17 +48,21 @@ def product(
 ) -> Float[Tensor, "rows columns"]:
     """`left @ right`, plus an offset for each column.
 
-    Torch multiplies with MKL, which runs at half speed on AMD processors. So large products go to torch's oneDNN
-    kernel, the one that `torch.compile` calls. It has no gradient, and takes only dense single-precision matrices.
+    Torch multiplies with MKL, which can run at half speed on AMD processors. So large products go to oneDNN, as a 1x1
+    convolution over the rows. That pays only for single precision, with no gradient, and with each row in one piece.
     """
     given = (left, right) if offset is None else (left, right, offset)
     if (
         len(left) * right.numel() >= _LARGE_PRODUCT
+        and left.is_contiguous()
         and torch.backends.mkldnn.is_available()
+        and torch.backends.mkldnn.enabled
+        and not torch.is_autocast_enabled("cpu")
         and all(tensor.device.type == "cpu" and tensor.dtype == torch.float32 for tensor in given)
         and not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given))
     ):
-        weights = right.T if right.is_contiguous() else right.T.contiguous()
+        image, kernels = left[None, :, None].permute(0, 3, 1, 2), right.T.contiguous()[:, :, None, None]
         bias = None if offset is None else offset.contiguous()
-        return torch.ops.mkldnn._linear_pointwise(left, weights, bias, "none", [], "")
+        # Dilation does nothing to such a kernel, but without it one thread would be given MKL after all.
+        return torch.nn.functional.conv2d(image, kernels, bias, dilation=2)[0, :, :, 0].T
     return left @ right if offset is None else torch.addmm(offset, left, right)

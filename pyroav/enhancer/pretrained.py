@@ -7,6 +7,7 @@ from importlib.resources import files
 import safetensors.torch
 import torch
 
+from pyroav.distributions.numerics import has_bfloat16
 from pyroav.enhancer.embedder import Embedder
 from pyroav.enhancer.network import Network
 
@@ -34,4 +35,4 @@ def embedder() -> Embedder:
 
 def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
     """bfloat16 on processors that have it. Where it is emulated, it is slower than single precision."""
-    return torch.autocast("cpu", torch.bfloat16, enabled=device.type == "cpu" and torch.cpu._is_avx512_bf16_supported())
+    return torch.autocast("cpu", torch.bfloat16, enabled=device.type == "cpu" and has_bfloat16())

@@ -11,9 +11,9 @@ from typing import Any, Protocol
 import torch
 from pyro.optim import PyroOptim
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from pyroav.inference.corpus import Corpus
+from pyroav.inference.nested import copied_to, leaves
 from pyroav.inference.passes import Position
 from pyroav.inference.result import Step
 from pyroav.inference.survey import Evidence, Survey
@@ -37,7 +37,7 @@ def fingerprint(corpus: Corpus, request: Any) -> str:
     model, digest = corpus.model, hashlib.sha256()
 
     def add(*values: Any) -> None:
-        for value in tree_leaves(values):
+        for value in leaves(values):
             if isinstance(value, Tensor):
                 digest.update(value.detach().cpu().contiguous().numpy().tobytes())
             elif isinstance(value, PyroOptim):
@@ -82,7 +82,7 @@ class Resumable:
         workers = self.position.corpus.workers
         if self.store is None or not workers.first(self.store.is_due()):
             return
-        records = (tree_map_only(Tensor, lambda one: one.to("cpu", copy=True), record) for record in self._records())
+        records = (copied_to(record, "cpu") for record in self._records())
         if workers.leads:
             self.store.write(self.key, records)
         for _ in records:  # the others only hand in their evidence
@@ -121,7 +121,7 @@ class Resumable:
         corpus.model.load_state_dict(state["model"])
         if self.stepper:
             self.stepper.load_state_dict(state["stepper"])
-        at.steps, at.gain, at.running = tree_map_only(Tensor, lambda one: one.to(device), state["position"])
+        at.steps, at.gain, at.running = copied_to(state["position"], device)
         self.history += [Step(*step) for step in state["history"]]
         self.searched = state["searched"]
         shares = (workers.first(next(records, []))[workers.rank] for _ in range(state["rounds"]))

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import torch
 from jaxtyping import Float
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from pyroav.inference import annealing, em
 from pyroav.inference.corpus import Corpus
+from pyroav.inference.nested import copied_to
 from pyroav.paging import allocate_like
 from pyroav.parts import Coupled, Frames, Posterior, Variable
 from pyroav.parts.posterior import flat_state
@@ -128,4 +128,4 @@ class Survey:
         if self.corpus.workers.count == 1:
             return own
         total = em.combine(*((1, share) for share in self.corpus.workers.gather(own)))
-        return tree_map_only(Tensor, lambda value: value.to(self.corpus.data.index.device), total)
+        return copied_to(total, self.corpus.data.index.device)

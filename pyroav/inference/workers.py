@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
 
-from torch import Tensor, distributed
-from torch.utils._pytree import tree_map_only
+from torch import distributed
 
 from pyroav.errors import InputError
+from pyroav.inference.nested import copied_to
 
 Item = TypeVar("Item")
 _PATIENCE = timedelta(hours=6)  # for a worker with more to decode; one that dies closes its connections at once
@@ -40,8 +40,7 @@ class Workers:
             return [item]
         items: list[Any] = [None] * self.count
         try:
-            # Copied, because a view would take along all that it is a view of.
-            distributed.all_gather_object(items, tree_map_only(Tensor, lambda one: one.to("cpu", copy=True), item))
+            distributed.all_gather_object(items, copied_to(item, "cpu"))
         except RuntimeError as error:
             raise InputError(_LOST) from error
         return items
@@ -68,7 +67,8 @@ def joined() -> Iterator[Workers]:
         store = distributed.PrefixStore(f"pyroav {os.environ.get('TORCHELASTIC_RESTART_COUNT')}", store)
         distributed.init_process_group("gloo", store=store, rank=rank, world_size=count, timeout=_PATIENCE)
     except (ValueError, RuntimeError) as error:
-        raise InputError(f"WORLD_SIZE is set, but the workers could not meet: {error}") from error
+        advice = "" if "GLOO_SOCKET_IFNAME" in os.environ else "; between machines, set GLOO_SOCKET_IFNAME on each"
+        raise InputError(f"WORLD_SIZE is set, but the workers could not meet: {error}{advice}") from error
     try:
         yield Workers(rank, count)
     except (InputError, SystemExit) as error:  # torchrun ends the others with SIGTERM when one has gone

@@ -1,28 +1,33 @@
 """Taking along to another device what `nn.Module.to` does not know of: priors and frames."""
 
-import copy
+import weakref
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, Transform
-from torch.distributions.transforms import _InverseTransform
 
 from pyroav.parts.frames import Frames
 
 
 def moved(value: Any, device: torch.device) -> Any:
     """A copy of a distribution or of `Frames`, with every tensor in it on this device."""
-    if isinstance(value, Tensor):
-        return value.to(device)
-    if isinstance(value, list):
-        return [moved(item, device) for item in value]
-    if isinstance(value, dict):
-        return {key: moved(item, device) for key, item in value.items()}
-    if isinstance(value, Distribution | Transform | Frames):
-        twin = copy.copy(value)
-        if isinstance(value, Transform) and not isinstance(value, _InverseTransform):
-            vars(twin)["_inv"] = None  # its cached inverse, which points back to it
-        vars(twin).update(moved(vars(twin), device))
-        return twin
-    return value
+    twins: dict[int, Any] = {}  # a transform and its cached inverse point to each other
+
+    def move(item: Any) -> Any:
+        if isinstance(item, Tensor):
+            return item.to(device)
+        if isinstance(item, weakref.ref):  # only ever to a cache
+            return None
+        if isinstance(item, list):
+            return [move(one) for one in item]
+        if isinstance(item, dict):
+            return {key: move(one) for key, one in item.items()}
+        if isinstance(item, Distribution | Transform | Frames):
+            if id(item) not in twins:
+                twins[id(item)] = twin = object.__new__(type(item))
+                vars(twin).update(move(vars(item)))
+            return twins[id(item)]
+        return item
+
+    return move(value)

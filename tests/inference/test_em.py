@@ -3,12 +3,12 @@ import copy
 import numpy as np
 import pytest
 import torch
-import torch.fx.experimental._config
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pretend_device import on_each_device
 from pyro import poutine
 from scipy.optimize import linear_sum_assignment
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.overrides import TorchFunctionMode
 from toys import ragged, toy
 
 import pyroav as pav
@@ -141,10 +141,10 @@ def test_the_data_s_scale_does_not_matter(scale):
     torch.testing.assert_close(plain.posterior.probs["state"], scaled.posterior.probs["state"], atol=0.01, rtol=0)
 
 
-class Watch(TorchDispatchMode):
+class Watch(TorchFunctionMode):
     largest = 0
 
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
         result = function(*args, **(kwargs or {}))
         if isinstance(result, torch.Tensor):
             self.largest = max(self.largest, result.untyped_storage().nbytes() // result.element_size())
@@ -166,16 +166,15 @@ def test_em_follows_the_model_s_precision(dtype):
     assert {value.dtype for value in (*values(model).values(), *fit.posterior.probs.values())} == {dtype}
 
 
-def test_the_e_step_and_statistics_stay_on_the_data_s_device():
-    """Meta tensors hold no values, but refuse to mix with any others, as a GPU's would."""
+@on_each_device
+def test_the_e_step_and_statistics_stay_on_the_data_s_device(device):
     model = small()
     data = model.frames(model.simulate(20, seed=0))
-    model.to("meta")
+    model.to(device)
     for name, stream in model.streams.items():
-        with torch.fx.experimental._config.patch(meta_nonzero_assume_all_nonzero=True):
-            summary = stream.summarise(data.values[name].to("meta"), shift=torch.ones(20, 25, device="meta"))
+        summary = stream.summarise(data.values[name].to(device), shift=torch.ones(20, 25, device=device))
         statistics = stream.statistics(summary, stream.evidence(summary).softmax(1))
-        assert {value.device.type for value in statistics.values()} == {"meta"}
+        assert {value.device.type for value in statistics.values()} == {device}
 
 
 @pytest.mark.parametrize(
