@@ -37,6 +37,42 @@ def test_a_bad_line_is_named(tmp_path, line):
         read_labels(path)
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "0,500000\t61,250000\tset, blue\n",
+        "0,5 61,25 set, blue",
+        '0.5,61.25,"set, blue"',
+        '"0,5","61,25","set, blue",,\n,,,,\n',
+        "Anfang;Ende;Wort\n0,5;61,25;set, blue\n",
+        "Take one\n\nStart (s)\tEnd (s)\tLabel\n0:00.5\t1:01.25\tset, blue\n",
+        'word,startTime,endTime\n"set, blue",0.5,61.25\nword,startTime,endTime\n',
+        "onset\tduration\ttrial_type\n0.5\t60.75\tset, blue\n",
+        "id;start_ms;end_ms;text\n1;500;61250;set, blue\n",
+        "start end text\n0.5 61.25 set, blue\n",
+    ],
+)
+def test_reads_what_spreadsheets_and_other_tools_write(tmp_path, content):
+    (path := tmp_path / "labels.txt").write_text(content)
+    assert read_labels(path) == [(0.5, 61.25, "set, blue")]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("0,5,1,25,set", "line 1: commas cannot both"),
+        ("0\t1\ta\n1,100\t1,250\tb", "line 2: 1,100 could be thousands"),
+        ("start_frame,end_frame\n1,2", "line 1: times must be in seconds"),
+        ("O.5\t1\ta\n1\t2\tb", "line 1: expected START END"),
+        ("some notes\nand more", "line 1: expected START END"),
+    ],
+)
+def test_what_could_be_misread_is_refused(tmp_path, content, cause):
+    (path := tmp_path / "labels.txt").write_text(content)
+    with pytest.raises(InputError, match=cause):
+        read_labels(path)
+
+
 def test_unreadable_files_are_named(tmp_path):
     (tmp_path / "binary.txt").write_bytes(b"\xff\xfe\x00")
     for name in ["binary.txt", "missing.txt"]:
