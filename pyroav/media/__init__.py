@@ -6,7 +6,7 @@ from pyroav.media.loading import load, load_faces
 from pyroav.media.mouths import MouthChoice, Mouths, parse_mouth
 from pyroav.media.output import atomic_output, check_output
 from pyroav.media.recording import Recording
-from pyroav.media.remuxing import check_picture_output, save_with_picture
+from pyroav.media.remuxing import check_picture_output, save_as_source, save_with_picture
 from pyroav.media.rendering import save_video
 from pyroav.media.sound import Sound
 from pyroav.media.spectra import istft, stft
@@ -26,6 +26,7 @@ __all__ = [
     "load",
     "load_faces",
     "parse_mouth",
+    "save_as_source",
     "save_video",
     "save_with_picture",
     "stft",

@@ -16,33 +16,58 @@ from av.stream import Disposition, Stream
 
 from pyroav.errors import InputError
 from pyroav.media.encoding import ffmpeg_name
+from pyroav.media.formats import (
+    FORMATS_WITH_DURATION,
+    FORMATS_WITH_LATE_STREAMS,
+    FORMATS_WITH_SIZE,
+    FORMATS_WITHOUT_TRAILER,
+    ONLY_MEDIA,
+    WHOLE_FILE,
+    is_format,
+)
 from pyroav.media.limits import check_duration
 from pyroav.media.output import PathLike
 
 TRUNCATION_SECONDS = 1.0
-# Other formats only estimate their duration, so a shortfall there proves nothing.
-FORMATS_WITH_DURATION = {"matroska", "mov", "flac", "avi", "flv"}
-FORMATS_WITH_SIZE = {"wav", "aiff", "avi"}
-FORMATS_WITHOUT_TRAILER = {"mpegts", "mpeg", "ogg"}
 LONGEST_PAGE = 1 << 16  # bytes; packets that share a page all give its start as their place
 
 
 @contextmanager
-def open_input(path: PathLike) -> Iterator[InputContainer]:
+def open_input(path: PathLike, options: dict[str, str] | None = None) -> Iterator[InputContainer]:
+    """The file, opened with these further options of FFmpeg's.
+
+    Raises:
+        InputError: if it is missing, empty, a playlist, or not sound or video.
+    """
     try:
         if Path(path).is_dir():
             raise InputError(f"{path}: is a folder, not a file")
         if Path(path).stat().st_size == 0:
             raise InputError(f"{path}: the file is empty")
-        container = av.open(ffmpeg_name(path), metadata_errors="replace")
+        options = ONLY_MEDIA | (options or {})
+        container = av.open(ffmpeg_name(path), container_options=options, metadata_errors="replace")
     except FileNotFoundError as error:
         raise InputError(f"{path}: no such file") from error
     except (av.FFmpegError, OSError) as error:
         cause = error.strerror
         if isinstance(error, av.InvalidDataError) and _starts_as_mp4(path):
             cause = "its index is missing or damaged; did the recording or the copy finish?"
+        elif isinstance(error, av.ArgumentError):
+            cause = "it is not a recording in a known format; playlists are not followed"
         raise InputError(f"{path}: cannot be read as sound or video ({cause})") from error
     with container:
+        yield container
+
+
+@contextmanager
+def open_every_stream(path: PathLike) -> Iterator[InputContainer]:
+    """As `open_input`, but it also knows the streams that begin late in a broadcast, at the cost of reading it all."""
+    with open_input(path) as container:
+        if not is_format(container, FORMATS_WITH_LATE_STREAMS):
+            yield container
+            return
+    with open_input(path, WHOLE_FILE) as container:
+        container.seek(0, unsupported_byte_offset=True)  # what the search read was not kept
         yield container
 
 
@@ -66,10 +91,6 @@ def picture_stream(container: InputContainer) -> av.VideoStream | None:
 def origin(container: InputContainer) -> float:
     """The timestamp that a player shows as zero."""
     return max(container.start_time or 0, 0) / av.time_base
-
-
-def is_format(container: InputContainer, names: set[str]) -> bool:
-    return not names.isdisjoint(container.format.name.split(","))
 
 
 def lacks_showing_times(stream: Stream) -> bool:
@@ -113,6 +134,8 @@ class Reader:
                     yield packet
         except av.FFmpegError:
             self._note_damage()
+        except IndexError:  # from PyAV, after the last packet, if a stream began in mid-file
+            pass
         if self._ended_early(reached):
             self._note_damage()
 

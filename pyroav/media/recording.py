@@ -174,7 +174,7 @@ class Recording:
         if first >= last:
             extent = f"{self.start:.2f} s to {self.start + self.duration:.2f} s"
             raise InputError(f"{self.name}: the stretch lies outside the recording, which runs from {extent}")
-        sound = None if self.sound is None else Sound(self.sound.samples[:, first:last], rate)
+        sound = None if self.sound is None else self.sound.with_samples(self.sound.samples[:, first:last])
         mouths = self.mouths
         if mouths is not None:
             # With sound, the last frame may lie a hop past the end. Without it, the last picture marks the end.
@@ -197,7 +197,7 @@ class Recording:
         if gain.shape != shape or gain.is_complex():
             raise InputError(f"{self.name}: the gain must be real and {shape}, not {gain.dtype} {tuple(gain.shape)}")
         gain = gain.detach().to("cpu", torch.float32)
-        return Sound(apply_gain(sound.samples, sound.rate, gain, self.front_end), sound.rate)
+        return sound.with_samples(apply_gain(sound.samples, sound.rate, gain, self.front_end))
 
     def save_preview(self, path: PathLike) -> None:
         """Write a PNG of crops from across the recording, and of one whole frame, with the lip box drawn."""

@@ -1,32 +1,36 @@
-"""Writing a source's picture, packet for packet, with new sound."""
+"""Writing new sound in place of a file's own, with as much else of that file as the output can hold."""
 
 import heapq
-import io
-import itertools
-import logging
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import cast
 
 import av
-import numpy as np
-from av.container import OutputContainer
+from av.container import InputContainer, OutputContainer
 from av.stream import Disposition, Stream
 
 from pyroav.errors import InputError
-from pyroav.media.decoding import Reader, lacks_showing_times, open_input, picture_stream, sound_stream
-from pyroav.media.encoding import VIDEO_SUFFIXES, add_sound, format_of, open_output, packet_time
-from pyroav.media.output import PathLike, check_output
-from pyroav.media.picture import read_pictures
+from pyroav.media.copying import add_copy, holds, moved
+from pyroav.media.decoding import Reader, open_every_stream, open_input, origin, sound_stream
+from pyroav.media.edit_lists import end_first_track
+from pyroav.media.encoding import (
+    AUDIO_SUFFIXES,
+    VIDEO_SUFFIXES,
+    add_sound,
+    format_of,
+    open_container,
+    packet_time,
+    report_left_out,
+)
+from pyroav.media.formats import is_format
+from pyroav.media.output import PathLike, atomic_output, check_output
+from pyroav.media.picture_copy import PictureCopy
 from pyroav.media.recording import Recording
 from pyroav.media.sound import Sound
+from pyroav.media.tags import Tags, stream_tags
 
-# These muxers accept any codec, and write the ones not listed so that nothing can read them back.
-MPEG_CODECS = {
-    "mpeg": {"mpeg1video", "mpeg2video", "mp2", "mp3", "ac3"},
-    "mpegts": {"mpeg1video", "mpeg2video", "h264", "hevc", "mp2", "mp3", "aac", "ac3", "eac3", "dvb_subtitle"},
-}
+MUXERS_WITH_COVERS = {"mp3", "flac", "mp4"}
+COVER_TYPES = {"mjpeg": "jpeg", "png": "png"}
 
 
 def check_picture_output(source: PathLike, path: PathLike) -> None:
@@ -38,150 +42,153 @@ def check_picture_output(source: PathLike, path: PathLike) -> None:
 def check_picture_fits(source: PathLike, path: PathLike) -> None:
     """Refuse a video extension whose format cannot hold the picture of `source`."""
     with open_input(source) as container:
-        if (picture := picture_stream(container)) is None:
-            raise InputError(f"{source}: has no picture to copy into {path}; write sound alone, such as .wav")
-        if not _holds(path, picture):
-            advice = "sound alone, such as .wav" if not _holds("any.mkv", picture) else ".mkv"
-            codec = picture.codec_context.codec.canonical_name
-            raise InputError(f"{path}: {Path(path).suffix} cannot hold the {codec} picture of {source}; write {advice}")
-        if format_of(path).muxer in MPEG_CODECS:
-            for _, first in itertools.islice(read_pictures(Reader(container), picture, -math.inf, math.inf), 1):
-                if first.is_turned:
-                    raise InputError(f"{path}: {Path(path).suffix} cannot hold the rotation of {source}; write .mkv")
+        PictureCopy(container, source, path)
+
+
+def save_as_source(recording: Recording, sound: Sound, path: PathLike) -> None:
+    """Write `sound` with the tags, chapters and cover of the recording's file and, in a video, its picture.
+
+    Raises:
+        InputError: if `path` cannot be written, or cannot hold the sound or the picture.
+    """
+    if Path(path).suffix.lower() in VIDEO_SUFFIXES:
+        save_with_picture(recording, sound, path)
+        return
+    check_output(path, recording.files, AUDIO_SUFFIXES)
+    sound, file = _laid_out_as(recording, sound), recording.sound_source or recording.source
+    if file is None or not file.exists():
+        sound.save(path)
+        return
+    with open_input(file) as source:
+        tags, left_out = Tags.of(source, file, recording.start, recording.start + sound.duration), list[str]()
+        muxer = format_of(path).muxer
+        muxer = "mp4" if muxer == "ipod" and _covers(source) else muxer  # PyAV refuses a cover for FFmpeg's M4A muxer
+        with atomic_output(path) as temporary, open_container(temporary, muxer, path) as output:
+            tags.write(output)
+            _, packets = add_sound(output, path, sound.samples, sound.rate, layout=sound.layout, left_out=left_out)
+            output.mux(_add_covers(output, file))
+            for packet in packets:
+                output.mux(packet)
+        with open_input(path) as copy:
+            report_left_out(path, left_out + _missing_covers(source, copy) + tags.missing_from(copy))
 
 
 def save_with_picture(recording: Recording, sound: Sound, path: PathLike) -> None:
     """Write the recording's source with `sound`, which begins at `recording.start`, in place of its own.
 
     An excerpt's picture has to begin on the key frame before it. MP4 and MOV hide that lead-in; other formats show it
-    without sound.
+    without sound. One warning names whatever else of the source is left out.
+
+    Raises:
+        InputError: if `path` cannot be written, or cannot hold the sound or the picture.
     """
-    if recording.source is None:
+    if (file := recording.source) is None:
         raise InputError(f"{recording.name}: was not read from a file, so it has no picture to copy into {path}")
-    check_output(path, recording.files)
-    check_picture_output(recording.source, path)
+    check_output(path, recording.files, VIDEO_SUFFIXES)
+    sound, left_out = _laid_out_as(recording, sound), list[str]()
     start, end = (recording.start, recording.start + sound.duration) if recording.is_excerpt else (-math.inf, math.inf)
-    with open_input(recording.source) as source, open_output(path, VIDEO_SUFFIXES) as output:
-        picture = cast(Stream, picture_stream(source))
+    with open_input(file) as source, open_every_stream(file) as whole, atomic_output(path) as temporary:
+        picture = PictureCopy(source, file, path, start, end)
         replaced = sound_stream(source, None if recording.sound_source else recording.track, recording.name)
-        zero = _last_frame_time(recording.source, picture.index, start) if recording.is_excerpt else 0.0
-        output.metadata.update(source.metadata)
-        picture_copy = _add_copy(output, picture)
-        # The new sound is the first track of its kind, so that every player chooses it.
-        track, sound_packets = add_sound(output, path, sound.samples, sound.rate, recording.start - zero)
-        track.disposition = Disposition.default
-        if replaced is not None:
-            track.metadata.update(_labels(replaced))
-        others = [stream for stream in source.streams if stream is not picture and stream is not replaced]
-        copies = _add_others(output, others, path)
-        output.start_encoding()
+        zero = picture.last_frame_time(start) if recording.is_excerpt else 0.0
+        tags = Tags.of(source, file, zero, end)
+        with open_container(temporary, picture.muxer, path) as output:
+            tags.write(output)
+            picture_packets = picture.add_to(output, zero)
+            # The new sound is the first track of its kind, so that every player chooses it.
+            begins = recording.start - zero
+            track, sound_packets = add_sound(output, path, sound.samples, sound.rate, begins, sound.layout, left_out)
+            track.disposition = Disposition.default
+            track.metadata.update(stream_tags(replaced) if replaced else {})
+            taken = {stream.index for stream in (picture.stream, replaced) if stream}
+            copies = _add_others(output, [one for one in whole.streams if one.index not in taken], left_out)
+            covers = _add_covers(output, file)
+            output.start_encoding()
+            output.mux(covers)
 
-        reader = Reader(source)
-        other_packets = (
-            packet
-            for packet in (reader.packets() if copies else ())
-            if packet.stream_index in copies and ((time := reader.time(packet)) is None or start <= time < end)
-        )
-        picture_packets = _picture_packets(recording.source, picture.index, start, end)
-        moved = (
-            _moved(picture_packets, {picture.index: picture_copy}, reader.origin + zero),
-            _moved(other_packets, copies, reader.origin + zero),
-        )
-        for packet in heapq.merge(*moved, sound_packets, key=packet_time):
-            output.mux(packet)
-
-
-def _packets_between(source: Path, index: int, start: float, end: float) -> Iterator[tuple[av.Packet, float | None]]:
-    """Packets and their times, until the first that is decoded after `end`: no earlier frame can depend on it."""
-    with open_input(source) as container:
-        reader = Reader(container)
-        for packet in reader.packets_from(container.streams[index], start):
-            if packet_time(packet) - reader.origin > end:
-                return
-            yield packet, reader.time(packet)
+            reader = Reader(whole)
+            reader.origin = origin(source)
+            other_packets = moved(_between(reader, set(copies), start, end), copies, reader.origin + zero)
+            for packet in heapq.merge(picture_packets, other_packets, sound_packets, key=packet_time):
+                output.mux(packet)
+        if picture.shown_until is not None:
+            end_first_track(temporary, picture.shown_until - zero)
+        with open_input(temporary) as copy:
+            left_out += picture.missing_from(copy) + _missing_covers(source, copy) + tags.missing_from(copy)
+    report_left_out(path, left_out)
 
 
-def _last_frame_time(source: Path, index: int, time: float) -> float:
-    """When the frame on show at `time` began. FFmpeg plays an MP4 that starts between two frames out of sync."""
-    times = (shown for _, shown in _packets_between(source, index, time, time))
-    return max((shown for shown in times if shown is not None and shown <= time + 1e-6), default=time)
+def _laid_out_as(recording: Recording, sound: Sound) -> Sound:
+    """Unlabelled channels that stand in for as many of the recording's go to the same loudspeakers."""
+    own = recording.sound
+    if sound.layout or own is None or not own.layout or len(own.samples) != len(sound.samples):
+        return sound
+    return Sound(sound.samples, sound.rate, own.layout)
 
 
-def _picture_packets(source: Path, index: int, start: float, end: float) -> Iterator[av.Packet]:
-    stamps = _decoding_stamps([(packet.pts, packet.dts) for packet, _ in _packets_between(source, index, start, end)])
-    for (packet, _), decoded in zip(_packets_between(source, index, start, end), stamps, strict=True):
-        packet.dts = decoded
-        yield packet
-
-
-def _decoding_stamps(stamps: list[tuple[int | None, int | None]]) -> list[int | None]:
-    """Matroska omits some and iPhones put some after the frame is shown. Muxers refuse that, so they are rebuilt."""
-    shown = [pts for pts, _ in stamps if pts is not None]
-    if len(shown) < len(stamps) or all(pts is not None and dts is not None and dts <= pts for pts, dts in stamps):
-        return [dts for _, dts in stamps]
-    ordered = np.sort(shown)
-    delay = int((np.arange(len(shown)) - np.searchsorted(ordered, shown)).max())
-    interval = max((ordered[-1] - ordered[0]) // len(shown), 1)
-    return np.concatenate([ordered[0] - interval * np.arange(delay, 0, -1), ordered])[: len(shown)].tolist()
-
-
-def _moved(packets: Iterator[av.Packet], copies: dict[int, Stream], seconds: float) -> Iterator[av.Packet]:
-    """Packets made earlier by `seconds` and addressed to their copied streams."""
-    earliest: dict[int, int] = {}
-    for packet in packets:
-        ticks, index = round(seconds / packet.time_base), packet.stream_index
-        shown = packet.dts if packet.pts is None else packet.pts
-        packet.pts = None if shown is None else shown - ticks
-        if packet.dts is not None and packet.pts is not None:
-            # Players pass over a timestamp that repeats or steps back, and muxers refuse it.
-            packet.dts = decoded = max(packet.dts - ticks, earliest.get(index, packet.dts - ticks))
-            packet.pts, earliest[index] = max(packet.pts, decoded), decoded + 1
-        packet.stream = copies[index]
-        yield packet
-
-
-def _add_others(output: OutputContainer, streams: list[Stream], path: PathLike) -> dict[int, Stream]:
+def _add_others(output: OutputContainer, streams: list[Stream], left_out: list[str]) -> dict[int, Stream]:
     copies = {}
     for stream in streams:
-        if stream.type != "data" and _holds(path, stream):
-            copies[stream.index] = copy = _add_copy(output, stream)
+        if stream.disposition & Disposition.attached_pic or _is_written_from_tags(stream):
+            continue
+        if stream.type != "data" and holds(output.format.name, stream):
+            copies[stream.index] = copy = add_copy(output, stream)
             if stream.type == "audio":
                 copy.disposition &= ~Disposition.default
-    if left_out := [f"{stream.index} ({stream.type})" for stream in streams if stream.index not in copies]:
-        logging.getLogger("pyroav").warning("%s: left out streams that cannot be copied: %s", path, ", ".join(left_out))
+        else:
+            left_out.append(f"stream {stream.index} ({stream.type})")
     return copies
 
 
-def _add_copy(output: OutputContainer, stream: Stream) -> Stream:
-    copy = output.add_stream_from_template(stream, opaque=True)
-    copy.metadata.update(stream.metadata if stream.type == "attachment" else _labels(stream))
-    copy.disposition = stream.disposition
-    is_hevc = stream.type == "video" and stream.codec_context.name == "hevc"
-    if is_hevc and output.format.name in ("mp4", "mov") and stream.codec_context.codec_tag == "hvc1":
-        copy.codec_context.codec_tag = "hvc1"  # Apple's players refuse FFmpeg's default, hev1
-    return copy
-
-
-def _labels(stream: Stream) -> dict[str, str]:
-    """The tags that stay true of a copy, unlike its duration or its encoder."""
-    return {
-        key: value for key, value in stream.metadata.items() if key in ("language", "title", "filename", "mimetype")
-    }
-
-
-def _holds(path: PathLike, stream: Stream) -> bool:
-    """Whether the format of `path` takes this stream, found by writing a header to memory."""
-    muxer = format_of(path).muxer
-    if stream.codec_context is None:
-        return stream.type == "attachment" and muxer == "matroska"
-    if lacks_showing_times(stream):
+def _is_written_from_tags(stream: Stream) -> bool:
+    """MP4 and MOV keep chapters and timecode in tracks."""
+    container = stream.container
+    if not (isinstance(stream, av.stream.DataStream) and isinstance(container, InputContainer)):
         return False
-    if muxer in MPEG_CODECS:
-        return stream.codec_context.codec.canonical_name in MPEG_CODECS[muxer]
-    try:
-        with av.open(io.BytesIO(), "w", format=muxer) as trial:
-            trial.add_stream_from_template(stream, opaque=True)
-            trial.start_encoding()
-    except (av.FFmpegError, ValueError):
-        return False
-    return True
+    is_chapters = stream.name == "bin_data" and stream.frames == len(container.chapters())
+    return is_format(container, {"mov"}) and (is_chapters or "timecode" in stream.metadata)
+
+
+def _between(reader: Reader, indices: set[int], start: float, end: float) -> Iterator[av.Packet]:
+    """These streams' packets. A subtitle that spans either time is cut to fit."""
+    for packet in reader.packets() if indices else ():
+        if packet.stream_index not in indices:
+            continue
+        time, length = reader.time(packet), (packet.duration or 0) * float(packet.time_base)
+        if time is None or packet.pts is None:
+            is_wanted = time is None or start <= time < end
+        elif packet.is_discard:  # by an edit list; a decoder needs the last of those before the start
+            is_wanted = start <= time and -1.5 * length < time < 0
+        elif packet.stream.type == "subtitle" and length:
+            first, last = max(time, start), min(time + length, end)
+            packet.pts = packet.dts = packet.pts + round((first - time) / packet.time_base)
+            packet.duration = max(round((last - first) / packet.time_base), 0)
+            is_wanted = packet.duration > 0
+        else:
+            is_wanted = start <= time < end
+        if is_wanted:
+            yield packet
+
+
+def _covers(container: InputContainer) -> list[av.VideoStream]:
+    return [stream for stream in container.streams.video if stream.disposition & Disposition.attached_pic]
+
+
+def _add_covers(output: OutputContainer, file: Path) -> list[av.Packet]:
+    """Add the cover art of `file`, and return the packets to write for it."""
+    packets = []
+    with open_input(file) as source:
+        covers = [one for one in _covers(source) if one.codec_context and one.codec_context.name in COVER_TYPES]
+        for _, packet in zip(covers, source.demux(covers), strict=False):  # FFmpeg gives covers first
+            cover, kind = packet.stream, COVER_TYPES[packet.stream.codec_context.name]
+            if output.format.name == "matroska":
+                output.add_attachment(cover.metadata.get("filename", f"cover.{kind}"), f"image/{kind}", bytes(packet))
+            elif output.format.name in MUXERS_WITH_COVERS and packet.size:
+                packet.stream, packet.pts, packet.dts = add_copy(output, cover), 0, 0
+                packet.stream.metadata.update(cover.metadata)
+                packets.append(packet)
+    return packets
+
+
+def _missing_covers(source: InputContainer, copy: InputContainer) -> list[str]:
+    return ["the cover art"] * (len(_covers(copy)) < len(_covers(source)))

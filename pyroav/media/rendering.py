@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import UInt8
 
 from pyroav.errors import InputError
-from pyroav.media.encoding import add_sound, open_output, packet_time
+from pyroav.media.encoding import add_sound, open_output, packet_time, report_left_out
 from pyroav.media.output import PathLike
 from pyroav.media.sound import Sound
 
@@ -30,6 +30,7 @@ def save_video(
     if first.ndim < 2 or first.shape[2:] not in ((), (3,)) or first.size == 0:
         raise InputError(f"{path}: frames must be [H, W] or [H, W, 3], not {list(first.shape)}")
     rate = Fraction(fps).limit_denominator(1001)
+    left_out: list[str] = []
     with open_output(path, H264_SUFFIXES) as container:
         # With its macroblock tree, x264 can give other bytes for the same frames.
         options = {"crf": "17", "preset": "veryfast", "x264-params": "mbtree=0:threads=1"}
@@ -48,7 +49,10 @@ def save_video(
                 yield from stream.encode(frame)
             yield from stream.encode(None)
 
-        sound_packets = () if sound is None else add_sound(container, path, sound.samples, sound.rate)[1]
+        sound_packets: Iterable[av.Packet] = ()
+        if sound is not None:
+            _, sound_packets = add_sound(container, path, sound.samples, sound.rate, 0, sound.layout, left_out)
         container.start_encoding()
         for packet in heapq.merge(picture_packets(), sound_packets, key=packet_time):
             container.mux(packet)
+    report_left_out(path, left_out)

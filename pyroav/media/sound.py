@@ -3,16 +3,19 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import av
 import numpy as np
 from jaxtyping import Float32, Float64
 
 from pyroav.errors import InputError
-from pyroav.media.encoding import AUDIO_SUFFIXES, add_sound, open_output
+from pyroav.media.channels import layout_name
+from pyroav.media.encoding import AUDIO_SUFFIXES, add_sound, open_output, report_left_out
 from pyroav.media.output import PathLike
 from pyroav.media.samples import blocks, extremes, joined, resampled
 
 DEAD_CHANNEL_POWER = 1e-4  # relative to the loudest channel
 OPPOSITE_CORRELATION = -0.3
+LARGEST_SAMPLE = 2.0**24  # admits 24-bit values that were stored unscaled; far larger ones overflow a spectrum's power
 
 
 @dataclass(eq=False)
@@ -22,11 +25,13 @@ class Sound:
     Single-precision samples are not copied.
 
     Attributes:
+        layout: FFmpeg's name for the channels' loudspeakers, such as "5.1"; None for channels that are only numbered.
         is_silent: whether every channel is constant.
     """
 
     samples: Float32[np.ndarray, "channels n"]
     rate: int
+    layout: str | None = None
     is_silent: bool = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -42,13 +47,21 @@ class Sound:
         lowest, highest = limits = extremes(samples)
         if not np.isfinite(limits).all():
             raise InputError("the sound holds samples that are not finite")
+        if (peak := np.abs(limits).max()) > LARGEST_SAMPLE:
+            raise InputError(f"the sound has a sample of {peak:.3g}, where full scale is 1; it is damaged, or unscaled")
+        if self.layout is not None:
+            self.layout = _checked_layout(self.layout, len(samples))
         self.samples, self.rate, self.is_silent = samples, int(self.rate), bool((lowest == highest).all())
 
     def __sub__(self, other: "Sound") -> "Sound":
         if self.rate != other.rate or self.samples.shape != other.samples.shape:
             raise InputError("one sound can be taken from another only at the same rate, channels and length")
         differences = map(np.subtract, blocks(self.samples), blocks(other.samples))
-        return Sound(joined(differences, *self.samples.shape), self.rate)
+        return self.with_samples(joined(differences, *self.samples.shape))
+
+    def with_samples(self, samples: Float32[np.ndarray, "channels m"]) -> "Sound":
+        """Other samples for the same channels, at the same rate."""
+        return Sound(samples, self.rate, self.layout)
 
     @property
     def duration(self) -> float:
@@ -68,10 +81,12 @@ class Sound:
 
     def save(self, path: PathLike) -> None:
         """Write the format that the extension names. Sound that would clip is lowered as a whole."""
+        left_out: list[str] = []
         with open_output(path, AUDIO_SUFFIXES) as container:
-            _, packets = add_sound(container, path, self.samples, self.rate)
+            _, packets = add_sound(container, path, self.samples, self.rate, layout=self.layout, left_out=left_out)
             for packet in packets:
                 container.mux(packet)
+        report_left_out(path, left_out)
 
     def _downmix_weights(self) -> Float32[np.ndarray, " channels"]:
         power = self.products.diagonal()
@@ -80,3 +95,13 @@ class Sound:
         opposite = self.products[loudest] < OPPOSITE_CORRELATION * np.sqrt(power * power[loudest])
         polarity = np.where(opposite, -1, 1) * live
         return (polarity * polarity[live.argmax()] / live.sum()).astype(np.float32)
+
+
+def _checked_layout(name: str, channels: int) -> str | None:
+    try:
+        layout = av.AudioLayout(name)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"there is no channel layout called {name!r}; FFmpeg's names include 5.1 and quad") from error
+    if layout.nb_channels != channels:
+        raise InputError(f"the layout {name} has {layout.nb_channels} channels, and the sound has {channels}")
+    return layout_name(layout)

@@ -20,14 +20,17 @@ from scipy.ndimage import median_filter
 
 from pyroav import paging
 from pyroav.errors import InputError
-from pyroav.media.decoding import Reader, is_format, open_input, report_damage, sound_stream
-from pyroav.media.limits import check_duration, check_sound
+from pyroav.media.channels import layout_name
+from pyroav.media.decoding import Reader, open_input, report_damage, sound_stream
+from pyroav.media.formats import FORMATS_WITHOUT_TIMES, is_format
+from pyroav.media.limits import check_duration, check_sound, check_spike
 from pyroav.media.output import PathLike
 from pyroav.media.sound import Sound
 from pyroav.progress import progress_bar
 
 ROUNDING_SECONDS = 0.01  # timestamps that are off by less are rounded, not gaps
 JITTER_BLOCKS = 9  # a real gap moves every later block; jitter moves a few
+LONGEST_OVERLAP_SECONDS = 0.06  # one block of a browser's Opus
 SLACK_SECONDS = 2.0
 HOLE_SECONDS = 1.0
 LONGEST_GAP_SECONDS = 3600.0
@@ -72,6 +75,7 @@ class _Spool:
 
     def __init__(self, file: IO[bytes], first: av.AudioFrame) -> None:
         self.file, self.rate, self.channels = file, first.rate, first.layout.nb_channels
+        self.layout = layout_name(first.layout)
         self.times, self.lengths = array("d"), array("q")
         self.skipped = self.kept = 0
 
@@ -113,16 +117,20 @@ class _Spool:
 
 def _in_one_form(reader: Reader, stream: av.AudioStream) -> Iterator[tuple[float, av.AudioFrame]]:
     """Each block and its time, in the rate and channels of the first: broadcasts change both."""
-    first, form, expected = None, None, 0.0
-    for frame in reader.frames(stream):
-        if form != (form := (frame.format.name, frame.layout.name, frame.rate)):
-            first = first or form
-            resampler = av.AudioResampler(*first)
-        time = expected if frame.time is None else frame.time - reader.origin
-        for converted in [frame] if form == first else resampler.resample(frame):
-            yield time, converted
-            time += converted.samples / converted.rate
-        expected = time
+    first, expected, is_timed = None, 0.0, True
+    for form, frames in itertools.groupby(
+        reader.frames(stream), lambda one: (one.format.name, one.layout.name, one.rate)
+    ):
+        first = first or form
+        is_timed &= form[2] == first[2] or not is_format(reader.container, FORMATS_WITHOUT_TIMES)
+        resampler = av.AudioResampler(*first)
+        for frame in itertools.chain(frames, [None]):  # None brings out what the resampler still holds
+            if frame is not None and frame.time is not None and is_timed:
+                expected = frame.time - reader.origin
+            for converted in [frame] if form == first else resampler.resample(frame):
+                if converted is not None:
+                    yield expected, converted
+                    expected += converted.samples / converted.rate
 
 
 def _stated_end(reader: Reader, stream: av.AudioStream) -> float | None:
@@ -134,7 +142,8 @@ def _stated_end(reader: Reader, stream: av.AudioStream) -> float | None:
 
 def _laid_out(spool: _Spool, start: float, end: float, stated_end: float | None, path: PathLike) -> tuple[Sound, float]:
     begins, rate, lengths = spool.times[0], spool.rate, np.asarray(spool.lengths)
-    positions = _place(np.asarray(spool.times) - begins, lengths, rate, path)
+    positions, overlap = _place(np.asarray(spool.times) - begins, lengths, rate, path)
+    begins = max(begins - overlap, min(begins, 0))
     total = int(positions[-1] + lengths[-1])
     if stated_end is not None and 0 < (padding := total - round((stated_end - begins) * rate)) < lengths[-1]:
         total -= padding
@@ -151,8 +160,9 @@ def _laid_out(spool: _Spool, start: float, end: float, stated_end: float | None,
         low, high = np.clip(edges[[head, following]] + shifts[head], 0, last - first).tolist()
         if low < high:
             spool.copy(low - int(shifts[head]), samples[:, low:high])
+    check_spike(samples, rate, begins + first / rate, path)
     try:
-        return Sound(samples, rate), begins + first / rate
+        return Sound(samples, rate, spool.layout), begins + first / rate
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 
@@ -166,12 +176,21 @@ def _first_hole(spool: _Spool) -> float | None:
 
 def _place(
     times: Float[np.ndarray, " blocks"], lengths: Int[np.ndarray, " blocks"], rate: int, path: PathLike
-) -> Int[np.ndarray, " blocks"]:
-    """Each block's first sample: straight after the last block, unless its timestamp really says otherwise."""
+) -> tuple[Int[np.ndarray, " blocks"], float]:
+    """Each block's first sample: straight after the last block, unless its timestamp really says otherwise.
+
+    Browsers stamp the first blocks late, so that they overlap the next. They are kept whole, and the second result is
+    how many seconds earlier they then begin.
+    """
     positions = np.cumsum(lengths) - lengths
     # Mirrored at the end, so that the last timestamp of a damaged tail is outvoted like any other.
     mirrored = np.pad(times - positions / rate, (0, JITTER_BLOCKS), "reflect")
     drifts = median_filter(mirrored, JITTER_BLOCKS, mode="nearest")[: len(times)]
+    overlap = -float(drifts[:JITTER_BLOCKS][-1])
+    if ROUNDING_SECONDS < overlap <= LONGEST_OVERLAP_SECONDS:
+        drifts = np.r_[np.zeros(JITTER_BLOCKS), drifts[JITTER_BLOCKS:] + overlap][: len(times)]
+    else:
+        overlap = 0.0
     offset = 0.0
     for index, drift in enumerate(drifts.tolist()):
         if not -SLACK_SECONDS < drift - offset < LONGEST_GAP_SECONDS:
@@ -179,4 +198,4 @@ def _place(
         if not math.isclose(drift, offset, abs_tol=ROUNDING_SECONDS):
             offset = drift
         positions[index] += round(offset * rate)
-    return positions
+    return positions, overlap

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import cast
 
 from jaxtyping import Float
@@ -14,7 +13,7 @@ from pyroav.enhancer.recipe import Recipe
 from pyroav.enhancer.result import Decisions
 from pyroav.enhancer.talker import Model
 from pyroav.errors import InputError
-from pyroav.media import VIDEO_SUFFIXES, Recording, Sound, save_with_picture
+from pyroav.media import Recording, Sound, save_as_source
 from pyroav.media.output import PathLike
 from pyroav.paging import pieces, piecewise
 from pyroav.parts import Posterior
@@ -89,11 +88,7 @@ class Enhanced:
     def save(self, path: PathLike, removed: bool = False) -> None:
         """Write the voice, or what was removed: as sound, or under a video extension with the picture untouched."""
         check_sound_output(path, self.recording)
-        sound = self.removed if removed else self.sound
-        if Path(path).suffix.lower() in VIDEO_SUFFIXES:
-            save_with_picture(self.recording, sound, path)
-        else:
-            sound.save(path)
+        save_as_source(self.recording, self.removed if removed else self.sound, path)
 
 
 def enhance(

@@ -103,7 +103,7 @@ class Stereo:
                 target = samples[channel, done : done + len(part)]
                 target += part[: len(target)]
             done += change.shape[1]
-        return Sound(samples, filtered.rate)
+        return filtered.with_samples(samples)
 
 
 def differing_channels(sound: Sound | None) -> list[int] | None:

@@ -14,7 +14,7 @@ from torch import Tensor
 from pyroav.enhancer.series import spread_stretches
 from pyroav.errors import InputError
 from pyroav.inference import em
-from pyroav.media import VIDEO_SUFFIXES, Mouths, Recording, Sound, save_with_picture
+from pyroav.media import VIDEO_SUFFIXES, Mouths, Recording, Sound, save_as_source, save_with_picture
 from pyroav.media.output import PathLike
 from pyroav.media.samples import window
 from pyroav.parts import Coupled, Posterior
@@ -99,7 +99,7 @@ class Synchrony:
         if Path(path).suffix.lower() in VIDEO_SUFFIXES:
             save_with_picture(replace(recording, start=recording.start - undone), moved, path)
         else:
-            moved.save(path)
+            save_as_source(recording, moved, path)
 
 
 def in_sync(recording: Recording) -> Recording:

@@ -47,7 +47,9 @@ def _try_encoding(path: PathLike, sound: Sound) -> None:
     channels = len(sound.samples)
     try:
         with av.open(io.BytesIO(), "w", format=format_of(path).muxer) as trial:
-            trial.mux(list(add_sound(trial, path, np.zeros((channels, 4096), np.float32), sound.rate)[1]))
+            trial.mux(
+                list(add_sound(trial, path, np.zeros((channels, 4096), np.float32), sound.rate, 0, sound.layout)[1])
+            )
     except (av.FFmpegError, ValueError) as error:
         raise InputError(
             f"{path}: this format cannot hold {channels} channels at {sound.rate} Hz; write .wav"

@@ -12,7 +12,7 @@ from pyroav.errors import InputError
 from pyroav.inference import Fit
 from pyroav.inference.plan import check_method
 from pyroav.inference.workers import ALONE, Workers
-from pyroav.media import Recording, Sound
+from pyroav.media import Recording
 from pyroav.media.output import PathLike
 from pyroav.parts import Frames
 from pyroav.progress import FEW_CLIPS, counted
@@ -32,7 +32,7 @@ def read_clips(model: Model, clips: Sequence[Any], progress: bool = False, **opt
             given, clip = clip, read_speaker(model, clip, progress=each, **options)
             model.front_end = clip.front_end
             if clip is not given:
-                sound = clip.sound and Sound(shelf.keep(clip.sound.samples), clip.sound.rate)
+                sound = clip.sound and clip.sound.with_samples(shelf.keep(clip.sound.samples))
                 mouths = clip.mouths and replace(clip.mouths, crops=shelf.keep(clip.mouths.crops))
                 clip = replace(clip, sound=sound, mouths=mouths)
         read.append(clip)
@@ -105,7 +105,7 @@ def fit(
     """
     check_method(method, workers)
     held = holder(model)
-    store = checkpoint if checkpoint is None or isinstance(checkpoint, Checkpoint) else Checkpoint(checkpoint)
+    store = checkpoint if isinstance(checkpoint, Checkpoint) else Checkpoint(checkpoint) if checkpoint else None
     if store and workers.leads:
         store.check()
     options["progress"] = progress = progress and workers.leads

@@ -186,3 +186,54 @@ def test_pictures_that_share_their_timestamps_still_have_an_interval(write, tmp_
     recording = load(tmp_path / "paired.mkv", mouth="whole")
     assert recording.lips.isfinite().all()
     assert recording.mouths.interval == pytest.approx(0.08)
+
+
+@pytest.mark.parametrize("name", ["list.m3u8", "list.mp4", "list.txt"])
+@pytest.mark.parametrize(
+    "text",
+    ["#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\npart.ts\n#EXT-X-ENDLIST\n", "ffconcat version 1.0\nfile part.ts\n"],
+)
+def test_a_playlist_is_not_followed(write, tmp_path, name, text):
+    assert load(write("part.ts", samples=NOISE[0, :48_000], rate=48_000, sound_codec="mp2")).sound
+    (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=f"{name}: cannot be read as sound or video"):
+        load(tmp_path / name)
+
+
+@pytest.mark.parametrize("rates", [(48_000, 44_100), (8000, 48_000), (48_000, 16_000)])
+def test_raw_aac_that_changes_its_rate_keeps_its_length_and_pitch(write, caplog, rates):
+    tones = [0.3 * np.sin(2 * np.pi * 1000 * np.arange(rate) / rate) for rate in rates]
+    parts = [write(f"{n}.aac", samples=tones[n], rate=rates[n], sound_codec="aac") for n in (0, 1)]
+    seconds = sum(load(part).duration for part in parts)
+    parts[0].write_bytes(b"".join(part.read_bytes() for part in parts))
+    sound = load(parts[0]).sound
+    assert sound.duration == pytest.approx(seconds, abs=2e-4) and not caplog.records
+    power = np.abs(np.fft.rfft(sound.samples[0, -3 * sound.rate // 4 :][: sound.rate // 2])) ** 2
+    assert power[500] > 0.99 * power.sum()
+
+
+def test_first_packets_that_overlap_are_kept_whole(write, tmp_path):
+    source = write("a.webm", samples=NOISE[0, :48_000], rate=48_000, sound_codec="libopus", sound_start=0.1)
+    with av.open(source) as plain, av.open(tmp_path / "b.webm", "w") as overlapping:
+        copy = overlapping.add_stream_from_template(plain.streams[0])
+        for number, packet in enumerate(filter(lambda packet: packet.size, plain.demux())):
+            packet.pts = packet.dts = packet.pts + 13 * (number == 0)
+            packet.stream = copy
+            overlapping.mux(packet)
+    expected, found = load(source), load(tmp_path / "b.webm")
+    np.testing.assert_array_equal(found.sound.samples, expected.sound.samples)
+    assert found.start == pytest.approx(expected.start, abs=0.002)
+
+
+@pytest.mark.parametrize("spike", [100, -1e30])
+def test_one_huge_sample_is_refused_by_its_time(write, spike):
+    samples = NOISE[0, :16_000].copy()
+    samples[4000] = spike
+    with pytest.raises(InputError, match=r"a\.wav: is damaged at 0\.250 s"):
+        load(write("a.wav", samples=samples, sound_codec="pcm_f32le"))
+
+
+def test_sound_far_over_full_scale_is_read_up_to_a_limit(write):
+    assert load(write("a.wav", samples=1000 * NOISE, sound_codec="pcm_f32le")).sound.samples.max() > 200
+    with pytest.raises(InputError, match=r"b\.wav: .* where full scale is 1"):
+        load(write("b.wav", samples=1e20 * NOISE, sound_codec="pcm_f32le"))
