@@ -24,6 +24,8 @@ class Checkpoint:
     """A file that a fit rewrites after a pass, if `seconds` have gone by since it last did."""
 
     def __init__(self, path: PathLike, seconds: float = DEFAULT_SECONDS) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f'checkpoint is the file to keep the fit in, such as "fit.checkpoint", not {path!r}')
         self.path, self.seconds, self._written = Path(path), seconds, time.monotonic()
         # A fixed name, so that what a killed write leaves is replaced or removed by the next run.
         self._partial = Path(f"{path}.partial")

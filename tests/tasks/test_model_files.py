@@ -13,6 +13,7 @@ def rewritten(source, target, change):
     with safetensors.safe_open(source, "pt") as file:
         header = json.loads(file.metadata()["pyroav"])
     tensors = safetensors.torch.load_file(source)
+    header["format"], _ = 2, header.pop("sha256")  # which has no checksum to refuse it first
     change(header, tensors)
     safetensors.torch.save_file(tensors, target, {"pyroav": json.dumps(header)})
     return target
@@ -52,11 +53,42 @@ def test_the_model_s_front_end_reads_later_files(scene, tmp_path):
         (lambda header, _: header["parts"].update({str(n): header["parts"]["video"] for n in range(999)}), "larger"),
         (lambda _, tensors: tensors.pop("audio.gain_unconstrained"), "audio.gain"),
         (lambda _, tensors: tensors["audio.gain_unconstrained"].fill_(torch.nan), "not a number"),
+        (lambda _, tensors: tensors["audio.gain_unconstrained"].fill_(torch.inf), "audio.gain.* is infinite"),
+        (lambda _, tensors: tensors["video.mean_unconstrained"].fill_(-torch.inf), "video.mean.* is infinite"),
+        (lambda _, tensors: tensors["audio.variance_floor"].fill_(torch.inf), "variance_floor.* is infinite"),
+        (lambda header, _: header["listening_weights"].update(video=float("inf")), "weight of 'video' is inf"),
+        (lambda header, _: header["adaptation_passes"].update(audio=float("inf")), "damaged"),
+        (lambda header, _: header.update(format=3), "checksum"),
     ],
 )
 def test_damaged_and_newer_files_are_refused_by_name(scene, tmp_path, change, message):
     with pytest.raises(pav.InputError, match=f"bad.safetensors.*{message}"):
         pav.load_model(rewritten(scene.folder / "paper.safetensors", tmp_path / "bad.safetensors", change))
+
+
+def test_any_damaged_byte_is_refused_by_name(tmp_path):
+    pav.save_model(toy(), path := tmp_path / "m.safetensors")
+    whole = path.read_bytes()
+    version = whole.index(b": 3,") + 2
+    for place in [*range(version - 12, version + 24), *range(0, len(whole), 37), len(whole) - 1]:
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        with pytest.raises(pav.InputError, match=r"m\.safetensors: "):
+            pav.load_model(path)
+
+
+def test_infinities_that_a_model_means_are_kept(tmp_path):
+    def masked():
+        model = toy()
+        model.audio.register_buffer("mask", torch.tensor([0, -torch.inf]))
+        return model
+
+    pav.save_model(masked(), tmp_path / "m.safetensors")
+    assert pav.load_model(tmp_path / "m.safetensors", masked()).audio.mask.tolist() == [0, -torch.inf]
+
+
+def test_a_checkpoint_is_a_file_name():
+    with pytest.raises(pav.InputError, match=r"checkpoint is the file .* not True"):
+        pav.fit(toy(), toy().simulate(20, seed=0), checkpoint=True)
 
 
 def test_a_large_honest_model_loads(tmp_path):
