@@ -6,7 +6,7 @@ NOTEBOOKS := $(patsubst %.py,build/%.ipynb,$(wildcard tutorials/[0-9][0-9]_*.py)
 .PHONY: demo test lint tutorials site docs wheel-test arviz-test
 
 demo: .venv/installed
-	$(BIN)/pyroav demo
+	$(BIN)/pyroav demo --overwrite
 
 test: .venv/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 -m 'not manual'

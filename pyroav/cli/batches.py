@@ -10,7 +10,7 @@ from pathlib import Path
 
 import typer
 
-from pyroav.cli.options import say
+from pyroav.cli.options import may_overwrite, say
 from pyroav.datasets.grid import CLIP_SUFFIXES
 from pyroav.errors import InputError
 from pyroav.media import AUDIO_SUFFIXES, VIDEO_SUFFIXES
@@ -27,14 +27,14 @@ class Batch:
     folder: Path
     targets: dict[Path, Path]
 
-    def run(self, work: Callable[[Path, Path], None], overwrite: bool) -> None:
+    def run(self, work: Callable[[Path, Path], None]) -> None:
         """Do every file that can be done. The last line, and the exit status, say whether that was all."""
         make_folder(self.folder)
         check_output(self.folder / ".pyroav")
         done, kept, failed = 0, 0, []
         try:
             for source, target in self.targets.items():
-                if target.exists() and not overwrite:  # the user never typed this name
+                if target.exists() and not may_overwrite():
                     say(f"{target}: is there already; --overwrite replaces it")
                     kept += 1
                 elif _attempt(work, source, target):

@@ -59,25 +59,25 @@ def compare(
     from pyroav.datasets import find_clips
     from pyroav.experiments.comparison import results, running
     from pyroav.plots.report import save_report
-    from pyroav.tasks import listening, recordings, tables
+    from pyroav.tasks import listening, recordings
 
     files = find_clips(clips)
-    model = o.model_to_fit(models, preset, seed, otherwise="paper")
-    interference = recordings.read(model, noise, video=False) if noise else None
-    options = {"mouth": mouth, "start": start, "end": end, "video": listening.watches(model), "progress": True}
-    read = [recordings.read(model, file, **options) for file in files]
-    tables.prepare_folder(output, ("report.html", *results.FILES), [*files, *filter(None, [noise]), *(models or ())])
-    result = running.compare(
-        model,
-        read,
-        engines=engines or None,
-        passes=passes,
-        noise=interference,
-        anneal=anneal,
-        target=target,
-        seeds=seeds,
-        seed=seed,
-    )
+    with o.results_folder(output, ("report.html", *results.FILES), [*files, noise, *(models or ())]):
+        model = o.model_to_fit(models, preset, seed, otherwise="paper")
+        interference = recordings.read(model, noise, video=False) if noise else None
+        options = {"mouth": mouth, "start": start, "end": end, "video": listening.watches(model), "progress": True}
+        read = [recordings.read(model, file, **options) for file in files]
+        result = running.compare(
+            model,
+            read,
+            engines=engines or None,
+            passes=passes,
+            noise=interference,
+            anneal=anneal,
+            target=target,
+            seeds=seeds,
+            seed=seed,
+        )
     typer.echo(result)
     save_report(result, output / "report.html")
     result.save(output)

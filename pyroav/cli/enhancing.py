@@ -43,7 +43,6 @@ def enhance(
         str | None,
         Option("--format", help="In a folder, the outputs' extension, such as wav.  [default: each input's]"),
     ] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="In a folder, replace files that are there.")] = False,
 ) -> None:
     """Recover a talker's voice from noisy recordings. Without -m, it is learned from the lips in each."""
     from pyroav.cli import batches
@@ -87,6 +86,6 @@ def enhance(
         o.say(str(enhanced))
 
     if batch:
-        batch.run(enhance_one, overwrite)
+        batch.run(enhance_one)
     else:
         enhance_one(sources[0], Path(output))

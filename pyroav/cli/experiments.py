@@ -1,8 +1,5 @@
 """Commands that run a whole experiment and draw it."""
 
-import os
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Annotated
@@ -21,21 +18,6 @@ def file_plots() -> ModuleType:
     from pyroav import plots
 
     return plots
-
-
-@contextmanager
-def results_folder(folder: Path, names: Iterable[str], inputs: Collection[Path] = ()) -> Iterator[list[Path]]:
-    """Prepare a folder before the work, and take away again any that it made and left empty."""
-    from pyroav.tasks.tables import prepare_folder
-
-    made = [path for path in (folder, *folder.parents) if not os.path.lexists(path)]
-    try:
-        yield prepare_folder(folder, names, inputs)
-    except BaseException:
-        for path in made:
-            with suppress(OSError):
-                path.rmdir()
-        raise
 
 
 def evaluate(
@@ -61,13 +43,12 @@ def evaluate(
     from pyroav.experiments.evaluation.results import RESULT_FILES
     from pyroav.media import parse_mouth
 
-    box, model = parse_mouth(mouth), o.model_to_fit(models, preset, otherwise="paper")
-    inputs = [*find_clips(clips), *interference, *(models or ())]
-    with results_folder(output, (*RESULT_FILES, "evaluation.png"), inputs) as files:
+    box, inputs = parse_mouth(mouth), [*find_clips(clips), *interference, *(models or ())]
+    with o.results_folder(output, (*RESULT_FILES, "evaluation.png"), inputs) as files:
         result = experiment.evaluate(
             clips,
             interference,
-            model,
+            o.model_to_fit(models, preset, otherwise="paper"),
             snrs=snr or experiment.SNRS,
             seeds=seeds,
             mouth=box,
@@ -85,7 +66,7 @@ def demo(output: Folder = Path("pyroav-demo"), seed: o.Seed = 0) -> None:
     """Do the whole job on a built-in synthetic talker."""
     from pyroav.tasks import demo as task
 
-    with results_folder(output, ["spectrograms.png"]) as (figure,):
+    with o.results_folder(output, [*task.FILES, "spectrograms.png"]) as (*_, figure):
         seconds = task.ENROLMENT_SECONDS
         typer.echo(f"Learning a synthetic talker from {seconds} s, then removing a second synthetic voice.")
         result = task.demo(output, seed=seed)

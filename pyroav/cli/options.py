@@ -1,14 +1,31 @@
 """Options that several commands share."""
 
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Argument, Option, echo
+from typer import Argument, BadParameter, Option, echo
 
+from pyroav.cli.outputs import check_distinct as check_distinct
+from pyroav.cli.outputs import check_outputs as check_outputs
+from pyroav.cli.outputs import may_overwrite as may_overwrite
+from pyroav.cli.outputs import results_folder as results_folder
 from pyroav.errors import InputError
 
 if TYPE_CHECKING:
     from pyroav.enhancer.talker import Model
+
+
+def seconds(text: str) -> float:
+    """A time on the command line."""
+    from pyroav.media.times import may_be_thousands, parse_time
+
+    if may_be_thousands(text):
+        raise BadParameter(f"{text} is ambiguous; write {text.replace(',', '.')} or {text.replace(',', '')}")
+    if (time := math.inf if text == "inf" else parse_time(text)) is None:
+        raise BadParameter(f"{text!r} is not a time such as 90, 1:30 or 0:01:30.5")
+    return time
+
 
 Clips = Annotated[list[Path], Argument(metavar="CLIP", help="Clean videos of one talker, or folders of them.")]
 Input = Annotated[Path, Argument(metavar="IN", help="A video, or sound alone.")]
@@ -29,8 +46,8 @@ Face = Annotated[
     int | None,
     Option(min=1, metavar="N", help="Of several faces, counted from 1, left to right.  [default: who talks most]"),
 ]
-Start = Annotated[float | None, Option(metavar="SECONDS", help="Read from this second.")]
-End = Annotated[float | None, Option(metavar="SECONDS", help="Read up to this second.")]
+Start = Annotated[float | None, Option(parser=seconds, metavar="TIME", help="Read from this time, such as 90 or 1:30.")]
+End = Annotated[float | None, Option(parser=seconds, metavar="TIME", help="Read up to this time.")]
 Audio = Annotated[
     Path | None, Option(metavar="FILE", help="Take the sound from this file, which starts together with the picture.")
 ]
@@ -98,18 +115,3 @@ def model_to_fit(models: list[Path] | None, preset: str | None, seed: int = 0, o
     if saved:
         return fitted_model(models)
     return presets.build_model(code, seed) if code else presets.preset(preset or otherwise)
-
-
-def check_outputs(outputs: dict[Path | None, tuple[str, ...] | None], inputs: list[Path | None]) -> None:
-    """Refuse, before the work, outputs that cannot be written or would replace an input."""
-    from pyroav.media import check_output
-
-    for path, suffixes in outputs.items():
-        if path:
-            check_output(path, [source for source in inputs if source], suffixes)
-
-
-def check_distinct(*outputs: Path | None) -> None:
-    places = [path.resolve() for path in outputs if path]
-    if len(set(places)) < len(places):
-        raise InputError("two outputs have the same name")

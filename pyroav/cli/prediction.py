@@ -32,9 +32,9 @@ def _write(prediction: "PredictedLips | PredictedSpectra", output: Path, plot: P
 
 def _span(text: str) -> tuple[float, float]:
     try:
-        start, end = map(float, text.split("-"))
-    except ValueError:
-        raise InputError(f"a gap is START-END in seconds, such as 1.2-1.5, not {text!r}") from None
+        start, end = map(o.seconds, text.split("-"))
+    except (ValueError, typer.BadParameter):
+        raise InputError(f"a gap is START-END, such as 1.2-1.5 or 1:30-1:32, not {text!r}") from None
     return start, end
 
 

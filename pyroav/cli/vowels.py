@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 from pyroav.cli import options as o
-from pyroav.cli.experiments import Folder, file_plots, results_folder
+from pyroav.cli.experiments import Folder, file_plots
+from pyroav.cli.outputs import Command
 
 
-class ClipLists(TyperCommand):
+class ClipLists(Command):
     """Lets --train and --test each take many clips, as a shell's wildcard gives them. Typer's options take one."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -44,7 +44,7 @@ def vowels(
     from pyroav.tasks.tables import save_text
 
     box, inputs = parse_mouth(mouth), find_clips([*(train or ()), *(test or ())])
-    with results_folder(output, ["results.json", "vowels.png"], inputs) as (results, figure):
+    with o.results_folder(output, ["results.json", "vowels.png"], inputs) as (results, figure):
         result = task.vowels(train or None, test or None, mouth=box, seed=seed)
     typer.echo(result)
     save_text(results, result.to_json())

@@ -87,7 +87,7 @@ def test_a_full_disk_leaves_the_old_file(pyroav, capsys, output):
     before, (soft, hard) = names("."), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (8000, hard))
     try:
-        status = pyroav(f"{ENHANCE} noisy.mkv -o {output}")
+        status = pyroav(f"{ENHANCE} noisy.mkv --overwrite -o {output}")
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, (soft, hard))
     assert status == 1 and f"{output}: cannot be written" in capsys.readouterr().err

@@ -114,7 +114,7 @@ def desk(originals, tmp_path, monkeypatch):
 
     def lay_out(code):
         for name, make in FILES.items():
-            if name in code:
+            if name in code and not code.partition(name)[0].endswith("-o "):  # unless the code begins by writing it
                 if not (originals / name).exists():
                     make(originals / name)
                 (shutil.copytree if (originals / name).is_dir() else shutil.copy)(originals / name, tmp_path / name)

@@ -13,7 +13,7 @@ def test_the_demo_prints_the_gain_that_its_videos_hold(tmp_path, capsys):
     ours = [*FILES, "spectrograms.png"]
     for name in (*ours, "notes.txt"):  # as if from an earlier run
         (tmp_path / name).write_text("old")
-    assert run(["demo", "-o", str(tmp_path)]) == 0
+    assert run(["demo", "-o", str(tmp_path), "--overwrite"]) == 0
     printed = capsys.readouterr().out
     gain = float(re.search(r"synthetic voices: (\S+) dB", printed)[1])
 
