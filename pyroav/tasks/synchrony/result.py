@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from pyroav.errors import InputError
-from pyroav.media import VIDEO_SUFFIXES, Mouths, Recording, Sound, save_with_picture
+from pyroav.media import VIDEO_SUFFIXES, Mouths, Recording, Sound, save_as_source, save_with_picture
 from pyroav.media.output import PathLike
 from pyroav.media.samples import resampled, window
 from pyroav.parts import Posterior
@@ -149,7 +149,7 @@ class Synchrony:
         if Path(path).suffix.lower() in VIDEO_SUFFIXES:
             save_with_picture(replace(recording, start=recording.start - undone), moved, path)
         else:
-            moved.save(path)
+            save_as_source(recording, moved, path)
 
 
 def _late(milliseconds: float) -> str:
