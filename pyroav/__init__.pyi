@@ -61,9 +61,9 @@ from .tasks.checking import check as check
 from .tasks.demo import demo as demo
 from .tasks.detection import detect as detect
 from .tasks.enhancement import enhance as enhance
-from .tasks.locating import load_speaker as load_speaker
 from .tasks.locating import locate as locate
 from .tasks.locating import sync as sync
+from .tasks.main_speaker import load_speaker as load_speaker
 from .tasks.material import Material as Material
 from .tasks.material import load_material as load_material
 from .tasks.model_files import load_model as load_model
@@ -73,6 +73,7 @@ from .tasks.prediction import fill as fill
 from .tasks.prediction import predict_spectra as predict_spectra
 from .tasks.presets import build_model as build_model
 from .tasks.presets import preset as preset
+from .tasks.separation import separate as separate
 from .tasks.synchrony import in_sync as in_sync
 from .tasks.tracking import track as track
 from .tasks.training import fit as fit

@@ -20,6 +20,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 for command in (
     learning.fit,
     enhancing.enhance,
+    scene.separate,
     listening.detect,
     listening.track,
     scene.sync,

@@ -15,7 +15,7 @@ from pyroav.datasets.grid import CLIP_SUFFIXES
 from pyroav.errors import InputError
 from pyroav.media import AUDIO_SUFFIXES, VIDEO_SUFFIXES
 from pyroav.media.output import check_output, make_folder
-from pyroav.media.remuxing import check_picture_fits
+from pyroav.tasks.tables import suffix_for
 
 SUFFIXES = AUDIO_SUFFIXES + VIDEO_SUFFIXES
 
@@ -70,14 +70,11 @@ def plan(sources: list[Path], output: str, extension: str | None, inputs: list[P
             cause = "--format" if extension else "more than one input"
             raise InputError(f"{output}: with {cause}, the output is a folder; end its name with / to make one")
         return None
-    suffix = extension and f".{extension.lower().removeprefix('.')}"
-    if suffix and suffix not in SUFFIXES:
-        raise InputError(f"--format {extension}: unknown extension; use one of {', '.join(sorted(SUFFIXES))}")
     read = {_identity(path) for path in inputs if path} - {None}
     targets: dict[Path, Path] = {}
     makers: dict[str, Path] = {}
     for source in sources:
-        target = folder / f"{source.stem}{suffix or _suffix_for(source)}"
+        target = folder / f"{source.stem}{suffix_for(source, extension)}"
         if _identity(target) in read:
             raise InputError(f"{target}: is also an input; choose another folder for the outputs")
         # Many disks ignore case and how accents are composed.
@@ -86,18 +83,6 @@ def plan(sources: list[Path], output: str, extension: str | None, inputs: list[P
             raise InputError(f"{other} and {source} would both become {target}; enhance them into different folders")
         targets.setdefault(other, target)
     return Batch(folder, targets)
-
-
-def _suffix_for(source: Path) -> str:
-    """The input's own if that can be written, or else .mkv to keep its picture, or else .wav."""
-    if source.suffix.lower() in AUDIO_SUFFIXES:
-        return source.suffix
-    for suffix in (source.suffix, ".mkv"):
-        if suffix.lower() in VIDEO_SUFFIXES:
-            with suppress(InputError):
-                check_picture_fits(source, f"any{suffix}")
-                return suffix
-    return ".wav"
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

@@ -44,7 +44,7 @@ def enhance(
         Option("--format", help="In a folder, the outputs' extension, such as wav.  [default: each input's]"),
     ] = None,
 ) -> None:
-    """Recover a talker's voice from noisy recordings. Without -m, it is learned from the lips in each."""
+    """Recover a talker's voice from noisy recordings. Without -m or --face, all who are seen speaking are kept."""
     from pyroav.cli import batches
     from pyroav.tasks import enhancement, microphones
     from pyroav.tasks.tables import check_sound_output
@@ -62,23 +62,25 @@ def enhance(
         o.check_outputs({Path(output): None}, inputs)
     how, model = listening.effort(fast, seed, device), o.fitted_model(models) if models else None
     sample = listening.read_noise(model, noise)
-    reading = {"mouth": mouth, "face": face, "start": start, "end": end, "audio": audio, "track": track, "cache": cache}
+    reading = {"mouth": mouth, "start": start, "end": end, "audio": audio, "track": track, "cache": cache}
 
     def enhance_one(source: Path, target: Path) -> None:
         sounds = list(filter(None, (target, removed)))
         for path in sounds:
             check_sound_output(path, source)
-        recording = listening.read(model, source, use, preview, **reading)
+        recording, *_ = faces = listening.read_faces(model, source, use, preview, face, **reading)
         for path in sounds:
             check_sound_output(path, recording)  # now that its channels are known
         if plot_delay and not (stereo and microphones.differing_channels(recording.sound)):
             raise InputError(f"{source}: --plot-delay needs two channels that differ, and cannot go with --no-stereo")
         enhanced = enhancement.enhance(
-            model, recording, noise=sample, limit=limit, use=use, alpha=alpha, stereo=stereo, **how
+            model, faces, face=face, noise=sample, limit=limit, use=use, alpha=alpha, stereo=stereo, **how
         )
         enhanced.save(target)
         if removed:
             enhanced.save(removed, removed=True)
+        if plot_delay and enhanced.stereo is None:
+            raise InputError(f"{source}: several people were kept, so there is no one delay to draw; add --face")
         if plot_delay:
             from pyroav import plots
 

@@ -22,6 +22,23 @@ def read(model: "Model | None", source: Path, use: str, preview: Path | None, **
     return recording
 
 
+def read_faces(
+    model: "Model | None", source: Path, use: str, preview: Path | None, face: int | None, **options: Any
+) -> list["Recording"]:
+    """`options` are those of `load`. The preview is of `face`, or else of the one that talks most."""
+    from pyroav.tasks.listening import watches
+    from pyroav.tasks.main_speaker import main_speaker
+    from pyroav.tasks.scenes import check_face, faces_in
+
+    video = bool(preview) or watches(model, use)
+    faces = faces_in(source, model.front_end if model else None, video=video, progress=True, **options)
+    if face and video:
+        check_face(source, face, faces)
+    if preview:
+        faces[face - 1 if face else main_speaker(faces)].save_preview(preview)
+    return faces
+
+
 def read_noise(model: "Model | None", noise: Path | None) -> "Recording | None":
     """Read first, so that a bad sample is refused before any video is decoded."""
     from pyroav.tasks.listening import noise_sample
@@ -56,17 +73,17 @@ def detect(
     seed: o.Seed = 0,
     device: o.Device = "cpu",
 ) -> None:
-    """Find when a talker speaks. Without -m, the talker is learned from the lips in IN."""
+    """Find when a talker speaks. Without -m or --face, it reports everyone who is seen speaking."""
     from pyroav.tasks import detection
 
     inputs = [source, audio, noise, *(models or ())]
     o.check_outputs({output: detection.DETECTION_SUFFIXES, preview: (".png",)}, inputs)
     how, model = effort(fast, seed, device), o.fitted_model(models) if models else None
     sample = read_noise(model, noise)
-    recording = read(
-        model, source, use, preview, mouth=mouth, face=face, start=start, end=end, audio=audio, track=track, cache=cache
+    faces = read_faces(
+        model, source, use, preview, face, mouth=mouth, start=start, end=end, audio=audio, track=track, cache=cache
     )
-    detection.detect(model, recording, noise=sample, use=use, alpha=alpha, **how).save(output)
+    detection.detect(model, faces, face=face, noise=sample, use=use, alpha=alpha, **how).save(output)
 
 
 def track(

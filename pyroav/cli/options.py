@@ -44,7 +44,7 @@ Mouth = Annotated[
 ]
 Face = Annotated[
     int | None,
-    Option(min=1, metavar="N", help="Of several faces, counted from 1, left to right.  [default: who talks most]"),
+    Option(min=1, metavar="N", help="Of several faces, counted from 1, left to right."),
 ]
 Start = Annotated[float | None, Option(parser=seconds, metavar="TIME", help="Read from this time, such as 90 or 1:30.")]
 End = Annotated[float | None, Option(parser=seconds, metavar="TIME", help="Read up to this time.")]

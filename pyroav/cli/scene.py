@@ -1,4 +1,4 @@
-"""Commands that need no enrolment: how late the sound is, and who is talking."""
+"""Commands that need no enrolment: how late the sound is, who is talking, and each face's track."""
 
 import json
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from pyroav.cli import listening
 from pyroav.cli import options as o
 
 Video = Annotated[Path, typer.Argument(metavar="IN", help="A video with sound.")]
@@ -38,6 +39,7 @@ def sync(
     """Measure how late the sound is against the lips, and how that drifts."""
     from pyroav.media import FrontEnd
     from pyroav.tasks import locating
+    from pyroav.tasks.main_speaker import load_speaker
     from pyroav.tasks.tables import check_sound_output
 
     o.check_distinct(output, plot)
@@ -47,7 +49,7 @@ def sync(
     front_end = (o.fitted_model(models).front_end if models else None) or FrontEnd()
     options: dict[str, Any] = {"mouth": mouth, "start": start, "end": end, "audio": audio, "track": track}
     options |= {"cache": cache, "front_end": front_end, "progress": True}
-    found = locating.sync(locating.load_speaker(source, face, **options) if face else source, **options)
+    found = locating.sync(load_speaker(source, face, **options) if face else source, **options)
     found = found if lead is None else found.with_lead(lead)
     report = {
         "audio_late_ms": round(found.audio_late_ms, 1),
@@ -69,7 +71,7 @@ def sync(
 
 def locate(
     source: Video,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The speaking face's box over time, .csv.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The speaking faces' boxes, .csv; or turns, .rttm.")],
     video: Annotated[Path | None, typer.Option(help="Also write the video with the speaking face marked.")] = None,
     plot: o.Plot = None,
     mouth: o.Mouth = "auto",
@@ -84,7 +86,7 @@ def locate(
     from pyroav.tasks import locating
 
     o.check_distinct(output, video, plot)
-    o.check_outputs({output: (".csv",), video: H264_SUFFIXES, plot: o.PLOT_SUFFIXES}, [source, audio])
+    o.check_outputs({output: (".csv", ".rttm"), video: H264_SUFFIXES, plot: o.PLOT_SUFFIXES}, [source, audio])
     found = locating.locate(
         source, mouth=mouth, start=start, end=end, audio=audio, track=track, cache=cache, progress=True
     )
@@ -96,3 +98,51 @@ def locate(
         plots.save_figure(plots.speakers(found), plot)
     if video:
         found.save_video(video)
+
+
+def separate(
+    source: Video,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write the tracks in.")],
+    models: Annotated[
+        list[Path] | None,
+        typer.Option("--model", "-m", metavar="FILE", help="An enrolment of one of the people; repeatable."),
+    ] = None,
+    extension: Annotated[
+        str | None, typer.Option("--format", help="The tracks' extension, such as wav.  [default: the input's]")
+    ] = None,
+    noise: o.Noise = None,
+    plot: o.Plot = None,
+    start: o.Start = None,
+    end: o.End = None,
+    audio: o.Audio = None,
+    track: o.Track = None,
+    cache: o.Cache = None,
+    fast: o.Fast = False,
+    seed: o.Seed = 0,
+    device: o.Device = "cpu",
+) -> None:
+    """Split a conversation into a track for each face, and the background."""
+    from pyroav.tasks import separation
+    from pyroav.tasks.scenes import heard_and_seen
+    from pyroav.tasks.tables import check_sound_output, suffix_for
+
+    inputs, suffix = [source, audio, noise, *(models or ())], suffix_for(source, extension)
+    with o.results_folder(output, separation.file_names([1], suffix), inputs) as (first, *_):
+        o.check_outputs({plot: o.PLOT_SUFFIXES}, inputs)
+        check_sound_output(first, source)
+        how, sample = listening.effort(fast, seed, device), listening.read_noise(None, noise)
+        code = [path for path in models or () if path.suffix.lower() == ".py"]
+        saved = [path for path in models or () if path not in code]
+        enrolled: list[Any] = [o.fitted_model([path, *code]) for path in saved] or [o.fitted_model(code) for _ in code]
+        faces = heard_and_seen(source, start=start, end=end, audio=audio, track=track, cache=cache, progress=True)
+        paths = [output / name for name in separation.file_names(range(1, len(faces) + 1), suffix)]
+        o.check_distinct(plot, *paths)
+        o.check_outputs(dict.fromkeys(paths), inputs)
+        check_sound_output(first, faces[0])  # now that its channels are known
+        found = separation.separate(faces, enrolled, noise=sample, **how)
+        written = found.save(output, suffix)
+    typer.echo(f"{found}\nWrote {', '.join(map(str, written))}")
+    if plot:
+        from pyroav import plots
+
+        plots.save_figure(plots.separation(found), plot)

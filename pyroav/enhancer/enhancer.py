@@ -121,6 +121,10 @@ class Enhancer(Holder):
         return self.to(torch.float32)
 
     @property
+    def separates_voices(self) -> bool:
+        return self.separator is not None
+
+    @property
     def stages(self) -> Stages:
         self._check()
         return Stages(self.coupled, *(getattr(self, name) for name in STAGES))

@@ -39,6 +39,11 @@ class Holder(ABC):
     filters_by_state = True
     learns_from_mixture = False
 
+    @property
+    def separates_voices(self) -> bool:
+        """Whether it has the stages that follow a conversation."""
+        return False
+
     @abstractmethod
     def observe(self, recording: Recording) -> dict[str, Tensor | None]:
         """What each of the model's streams makes of a recording."""

@@ -65,7 +65,9 @@ def _lip_evidence(
     return total + ((1 - _ODD_LAG) * usual + _ODD_LAG / len(_LAGS)).log()
 
 
-def likeliest_lag(seen: Float[Tensor, " frames"], heard: Float[Tensor, " frames"], visible: Bool[Tensor, " frames"]) -> int:
+def likeliest_lag(
+    seen: Float[Tensor, " frames"], heard: Float[Tensor, " frames"], visible: Bool[Tensor, " frames"]
+) -> int:
     """The frames by which a loudness is later than the lips predict."""
     return int(_LAGS[_lip_evidence(seen, heard, visible).argmax()])
 

@@ -63,13 +63,17 @@ def sparing_rumble(bands: Bands, mask: Bands) -> Bands:
     return torch.cat([mask[:, :RUMBLE_BANDS].maximum(least), mask[:, RUMBLE_BANDS:]], 1)
 
 
-def speaking(bands: Bands, mask: Bands, seen: Float[Tensor, " frames"] | None, floor: Probability | None = None) -> Probability:
+def speaking(
+    bands: Bands, mask: Bands, seen: Float[Tensor, " frames"] | None, floor: Probability | None = None
+) -> Probability:
     """From the loudness of what was kept, and the standardised loudness that the lips predict, if any.
 
     With the probability that the talker has the `floor`, what is loud is judged on their own turns.
     """
     kept = mask**2 * bands
-    own, every = (rows.mean(0) if floor is None else (floor + 1e-3) @ rows / (floor + 1e-3).sum() for rows in (kept, bands))
+    own, every = (
+        rows.mean(0) if floor is None else (floor + 1e-3) @ rows / (floor + 1e-3).sum() for rows in (kept, bands)
+    )
     loudness = envelope(kept, 3 * own + 0.4 * every)[:, 1:].mean(1)
     level = (moving(loudness, 5) / 0.075 + 1e-3).log() + (0 if seen is None else delayed(seen, 3))
     share = _decibels(moving(_energy(kept), 51), moving(_energy(bands), 51))

@@ -36,3 +36,4 @@ class Recovery(NamedTuple):
     posterior: Posterior
     decisions: Decisions
     sources: Mapping[str, Float[Tensor, "frames bins"]] = {}  # a mask for each, if the model names several
+    faces: Mapping[int, Probability] = {}  # of a conversation: that each face which is kept speaks, by its number

@@ -8,7 +8,7 @@ from pyroav.plots.parameters import lip_basis, state_ellipses, states, transitio
 from pyroav.plots.predictions import prediction
 from pyroav.plots.recordings import spectrograms, track
 from pyroav.plots.report import save_report
-from pyroav.plots.scenes import speakers, synchrony
+from pyroav.plots.scenes import separation, speakers, synchrony
 from pyroav.plots.vowels import vowels
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "prediction",
     "save_figure",
     "save_report",
+    "separation",
     "speakers",
     "spectrograms",
     "state_ellipses",

@@ -1,5 +1,6 @@
 """What a model made of a recording."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import cast
 
@@ -37,20 +38,23 @@ def spectrograms(enhanced: Enhanced, clean: Source | Sound | None = None, axes: 
     if clean is not None:
         powers["Clean"] = _clean_power(clean, enhanced)
     panels = many_axes(axes, (1 + len(powers), 1), (10, 2.1 + 1.8 * len(powers)), sharex=True)
-    half = 0.5 / recording.front_end.frame_rate
-    seconds = recording.times[0] - half, recording.times[-1] + half
-
     panels[0].set_title(f"State posterior: {plain(Path(recording.name).name)}", loc="left")
     if enhanced.posterior is not None and len(enhanced.posterior.data) == recording.frames:
-        image = _state_posterior(panels[0], enhanced.posterior, powers["Enhanced"].sum(1), seconds)
+        image = _state_posterior(panels[0], enhanced.posterior, powers["Enhanced"].sum(1), _seconds(recording))
         panels[0].figure.colorbar(image, ax=panels[0], label="Probability", pad=0.01, aspect=20 / len(powers))
     else:
         note = "No model was run on the whole of this recording."
         panels[0].text(0.5, 0.5, note, ha="center", va="center", transform=panels[0].transAxes)
         panels[0].set(yticks=[])
 
-    top = float(np.percentile(decibels(_columns(noisy)), 99.95))
-    for ax, (title, values) in zip(panels[1:], powers.items(), strict=True):
+    draw_spectrograms(panels[1:], powers, recording)
+    return panels
+
+
+def draw_spectrograms(panels: np.ndarray, powers: Mapping[str, np.ndarray], recording: Recording) -> None:
+    """Powers [frames, bins] by title, on the colour scale of the first."""
+    top = float(np.percentile(decibels(_columns(next(iter(powers.values())))), 99.95))
+    for ax, (title, values) in zip(panels, powers.items(), strict=True):
         image = ax.imshow(
             decibels(_columns(values)),
             cmap="magma",
@@ -58,13 +62,17 @@ def spectrograms(enhanced: Enhanced, clean: Source | Sound | None = None, axes: 
             vmax=top,
             origin="lower",
             aspect="auto",
-            extent=(*seconds, 0, recording.front_end.sample_rate / 2000),
+            extent=(*_seconds(recording), 0, recording.front_end.sample_rate / 2000),
         )
         ax.set(ylabel="Frequency (kHz)")
         ax.set_title(title, loc="left")
     panels[-1].set(xlabel="Time (s)")
-    panels[-1].figure.colorbar(image, ax=list(panels[1:]), label="Power (dB)", pad=0.01, aspect=22)
-    return panels
+    panels[-1].figure.colorbar(image, ax=list(panels), label="Power (dB)", pad=0.01, aspect=22)
+
+
+def _seconds(recording: Recording) -> tuple[float, float]:
+    half = 0.5 / recording.front_end.frame_rate
+    return recording.times[0] - half, recording.times[-1] + half
 
 
 def _clean_power(clean: Source | Sound, enhanced: Enhanced) -> np.ndarray:

@@ -2,13 +2,18 @@
 
 from pathlib import Path
 from textwrap import fill
+from typing import cast
 
 import numpy as np
 from matplotlib.axes import Axes
+from torch import Tensor
 
+from pyroav.distributions import power
 from pyroav.errors import InputError
-from pyroav.plots.figures import COLOURS, GREY, ManyAxes, many_axes, one_axes, plain
+from pyroav.plots.figures import COLOURS, GREY, ManyAxes, array, many_axes, one_axes, plain
+from pyroav.plots.recordings import draw_spectrograms
 from pyroav.tasks.locating import Speakers
+from pyroav.tasks.separation import Separated
 from pyroav.tasks.synchrony import Synchrony
 from pyroav.tasks.synchrony.measuring import EVEN_ODDS_AT
 
@@ -35,7 +40,7 @@ def synchrony(found: Synchrony, ax: Axes | None = None) -> Axes:
 
 
 def speakers(found: Speakers, axes: ManyAxes | None = None) -> np.ndarray:
-    """The sound, over each face's probability of being the one that talks. It takes one more axes than faces."""
+    """The sound, over each face's probability of talking. It takes one more axes than faces."""
     if not isinstance(found, Speakers):
         raise InputError(f"speakers are drawn from what locate() returns, not {type(found).__name__}")
     heard, count = found.faces[0], len(found.faces)
@@ -49,4 +54,20 @@ def speakers(found: Speakers, axes: ManyAxes | None = None) -> np.ndarray:
         ax.fill_between(heard.times, found.probability[:, index], color=COLOURS[index % len(COLOURS)], linewidth=0)
         ax.set(ylabel=f"Face {index + 1}\n{found.seconds[index]:.1f} s", ylim=(0, 1), xmargin=0)
     panels[-1].set(xlabel="Time (s)")
+    return panels
+
+
+def separation(found: Separated, axes: ManyAxes | None = None) -> np.ndarray:
+    """Spectrograms of the input and of each track, with a bar where that face talks. It takes an axes for each."""
+    if not isinstance(found, Separated):
+        raise InputError(f"a separation is drawn from what separate() returns, not {type(found).__name__}")
+    heard = found.recording
+    mixed = array(power(cast(Tensor, heard.spectrum)))
+    masks = {f"Face {face}": array(found.masks.mask(voices)) for face, voices in found.voices.items()}
+    masks = {plain(Path(heard.name).name): np.float32(1), **masks, "Background": 1 - sum(masks.values())}
+    panels = many_axes(axes, (len(masks), 1), (10, 0.6 + 1.8 * len(masks)), sharex=True)
+    draw_spectrograms(panels, {title: mixed * mask**2 for title, mask in masks.items()}, heard)
+    for ax, face in zip(panels[1:], found.voices, strict=False):
+        talking, colour = found.speakers.talking[:, face - 1], COLOURS[(face - 1) % len(COLOURS)]
+        ax.fill_between(heard.times, 0.93, 1, talking, transform=ax.get_xaxis_transform(), color=colour, linewidth=0)
     return panels

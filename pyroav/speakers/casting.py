@@ -50,7 +50,9 @@ class Casting(NamedTuple):
         return VoiceEvidence(sums["total"], sums["precision"])
 
 
-def _fitted(cast: Cast, means: Means, data: Frames, faces: int, known: Mapping[int, VoiceEvidence] | None = None) -> Casting:
+def _fitted(
+    cast: Cast, means: Means, data: Frames, faces: int, known: Mapping[int, VoiceEvidence] | None = None
+) -> Casting:
     model = conversation_model(cast, faces)
     for voice, enrolled in (known or {}).items():
         model.voice.known_total[voice], model.voice.known_precision[voice] = enrolled.discounted()
@@ -84,7 +86,9 @@ def _face_tables(posterior: Posterior) -> Float[Tensor, "steps faces views"]:
     return torch.stack([weight * posterior.summaries[name] for name, (_, weight) in FACE_CUES.items()]).sum(0)
 
 
-def face_scores(found: Casting, tables: Float[Tensor, "steps faces views"] | None = None) -> Float[Tensor, "voices faces"]:
+def face_scores(
+    found: Casting, tables: Float[Tensor, "steps faces views"] | None = None
+) -> Float[Tensor, "voices faces"]:
     """The expected log odds that each voice is each face's. A casting by sound alone has to be given the `tables`."""
     posterior = found.posterior
     tables = _face_tables(posterior) if tables is None else tables

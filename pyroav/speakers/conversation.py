@@ -129,7 +129,9 @@ class Conversation:
         found = torch.empty(self.faces[0].frames, len(self.casting.cast))
         for window, _, voices, _, floor, _ in self.stretches():
             bands = band_power(cast(Tensor, window.recording.spectrum))
-            each = [presence.speaking(bands, mask, None, has) for mask, has in zip(voices.unbind(-1), floor.T, strict=True)]
+            each = [
+                presence.speaking(bands, mask, None, has) for mask, has in zip(voices.unbind(-1), floor.T, strict=True)
+            ]
             found[window.frames] = torch.stack(each, 1)[window.kept]
         return found
 

@@ -29,8 +29,8 @@ def observe(
     sounding, voice = steps["sounding"], steps["voice"].clone()
     voice[..., 0] = (voice[..., 0] * sounding).clamp_min(1e-6)  # the residue in a silent output is nobody's voice
     heard = _loudness(bands, masks, float(sounding.prod(1).sum() / (sounding.amax(1).sum() + 1)))
-    found = [_lips(face, predictor, heard[:, -1]) for face in faces]
-    lips = _by_scale(*(torch.stack([one[scale] for one in found], 1) for scale in (0, 1)))
+    phrases, syllables, lags = zip(*(_lips(face, predictor, heard[:, -1]) for face in faces), strict=True)
+    lips = _by_scale(torch.stack(phrases, 1), torch.stack(syllables, 1))
     visible = (by_step(torch.stack([face.lips_visible for face in faces], 1).float()) > STEP_FRAMES / 2).float()
     slow = smoothed(heard, SYLLABLE_FRAMES)
     levels = _by_scale((slow - _USUAL_LOUDNESS) / _PHRASE_DEVIATION, (heard - slow) / _SYLLABLE_DEVIATION)
@@ -46,7 +46,7 @@ def observe(
         "visible": visible,
         "heard": pad(torch.cat([sounds[..., None], levels], -1), (0, 0, 1, 0)),
     }
-    return observed, [lag for *_, lag in found]
+    return observed, list(lags)
 
 
 def _loudness(bands: Bands, masks: Masks, overlap: float) -> Float[Tensor, "frames 3"]:

@@ -58,7 +58,9 @@ class FaceCue(Stream):
     def given(self, has_floor: Bool[Tensor, "*batch"], heard: Float[Tensor, "*batch cues"]) -> dist.TorchDistribution:
         raise NotImplementedError
 
-    def _masked(self, view: Int[Tensor, "*batch steps faces"], heard: Tensor, visible: Tensor) -> dist.TorchDistribution:
+    def _masked(
+        self, view: Int[Tensor, "*batch steps faces"], heard: Tensor, visible: Tensor
+    ) -> dist.TorchDistribution:
         own = heard[torch.arange(len(heard), device=heard.device)[:, None], view]
         return self.given((view > 0).expand(own.shape[:-1]), own).mask(not self.needs_sight or visible > 0)
 
@@ -116,7 +118,12 @@ class OnScreen(FaceCue):
         return dist.Bernoulli(heard.new_tensor(_SHOWN)[has_floor.long()])
 
 
-FACE_CUES = {"syllables": (Syllables, 0.2), "phrases": (Phrases, 0.3), "motion": (LipMotion, 0.1), "shown": (OnScreen, 0.05)}
+FACE_CUES = {
+    "syllables": (Syllables, 0.2),
+    "phrases": (Phrases, 0.3),
+    "motion": (LipMotion, 0.1),
+    "shown": (OnScreen, 0.05),
+}
 
 
 def conversation_model(cast: Cast, faces: int) -> Coupled:

@@ -49,7 +49,7 @@ def tracks_of(conversation: Conversation, enhancers: Sequence[tuple[Enhancer, Re
         mixture = Mixture.of(cast(Tensor, window.recording.spectrum), request.device)
         voices, noises = stretch.voices.clone(), []
         for voice, (run, face) in enumerate(zip(runs, conversation.casting.cast, strict=True)):
-            if stretch.floor[:, voice].sum() >= min(_FEWEST_FRAMES, stretch.floor.sum(0).max()):
+            if stretch.floor[:, voice].sum() >= stretch.floor.sum(0).max().clamp_max(_FEWEST_FRAMES) - 1:
                 recording = window.recording.with_mouths(None) if face is None else stretch.faces[face]
                 own, adapted, _ = run.refine(recording, mixture, _analysis(stretch, voice, face, run))
                 gate = (moving(stretch.floor[:, voice], _GATE_FRAMES) / _GATE_FLOOR).clamp_max(1)

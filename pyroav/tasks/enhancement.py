@@ -20,6 +20,7 @@ from pyroav.parts import Posterior
 from pyroav.tasks.listening import recover
 from pyroav.tasks.microphones import Stereo, use_microphones
 from pyroav.tasks.recordings import Source
+from pyroav.tasks.scenes import Scene
 from pyroav.tasks.tables import check_sound_output
 
 
@@ -34,6 +35,7 @@ class Enhanced:
         decisions: on each frame, the probability that the talker speaks, that the lips were followed, and so on.
         stereo: what a second microphone adds to that gain; None unless two channels differ.
         masks: of each source, if a bare model's audio stream observes a `Superposition`.
+        faces: if several people are seen speaking, the numbers of those who were kept.
     """
 
     recording: Recording
@@ -42,6 +44,7 @@ class Enhanced:
     decisions: Decisions
     stereo: Stereo | None = None
     masks: Mapping[str, Float[Tensor, "frames bins"]] = field(default_factory=dict)
+    faces: tuple[int, ...] = ()
 
     @property
     def used(self) -> tuple[str, ...]:
@@ -60,7 +63,9 @@ class Enhanced:
 
     def __str__(self) -> str:
         decided, used = self.decisions, " and the ".join(self.used)
+        kept = "kept face" + "s" * (len(self.faces) > 1) + " " + " and ".join(map(str, self.faces))
         notes = {
+            kept: bool(self.faces),
             "the talker was not heard": decided.speaking.max() < 0.5,
             "two voices were kept, since nothing says which is wanted": decided.other_voice.max() > 0.25,
             "the voice does not follow the lips": decided.lips.any() and "lips" not in self.used,
@@ -93,8 +98,9 @@ class Enhanced:
 
 def enhance(
     model: Model | None,
-    recording: Source,
+    recording: Scene,
     *,
+    face: int | None = None,
     noise: Source | None = None,
     limit: float | None = None,
     use: str = "both",
@@ -108,8 +114,12 @@ def enhance(
 ) -> Enhanced:
     """Recover a talker's voice from a noisy recording. The model is left as it was.
 
+    With a model or a `face`, only that person is kept. With neither, so is everyone who is seen speaking.
+
     Args:
         model: the talker, from `fit`. With None, the talker is learned from this recording's lips.
+        recording: a file, a recording, or one for each face as `load_faces` returns.
+        face: the one to keep, counted from 1, left to right.
         noise: a sample of the interference alone.
         limit: the most that anything is turned down, in decibels, to leave some background.
         use: "both", "audio" or "video": the streams that decide the state.
@@ -122,14 +132,14 @@ def enhance(
     """
     if limit is not None and not limit >= 0:
         raise InputError(f"the attenuation limit is 0 dB or more, not {limit}")
-    heard, (gain, posterior, decisions, masks) = recover(
-        model, recording, noise, use, alpha, weights, recipe, device, seed, progress
+    heard, (gain, posterior, decisions, masks, faces) = recover(
+        model, recording, face, noise, use, alpha, weights, recipe, device, seed, progress
     )
     floor = 0.0 if limit is None else 10 ** (-limit / 20)
-    added = use_microphones(heard, gain, floor, progress) if stereo else None
+    added = use_microphones(heard, gain, floor, progress) if stereo and len(faces) < 2 else None  # it follows one place
     gain = piecewise(lambda rows: rows.clamp_min(floor), gain) if floor else gain
     if floor and masks:  # what is left in the talker's comes out of the others'
         talker, first = next(iter(masks.items()))
         left = (1 - gain) / (1 - first).clamp_min(1e-9)
         masks = {name: gain if name == talker else left * mask for name, mask in masks.items()}
-    return Enhanced(heard, gain, posterior, decisions, added, masks)
+    return Enhanced(heard, gain, posterior, decisions, added, masks, tuple(faces))

@@ -4,8 +4,9 @@ import logging
 import math
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
+from pyroav.enhancer.enhancer import Enhancer
 from pyroav.enhancer.recipe import Recipe, Request
 from pyroav.enhancer.result import Recovery
 from pyroav.enhancer.talker import Model, holder
@@ -13,10 +14,12 @@ from pyroav.errors import InputError
 from pyroav.media import FrontEnd, Recording
 from pyroav.parts.coupled import seeded
 from pyroav.progress import progress_bar
+from pyroav.tasks.conversations import in_conversation
 from pyroav.tasks.devices import resolve_device
-from pyroav.tasks.locating import load_speaker
+from pyroav.tasks.main_speaker import load_speaker, main_speaker
 from pyroav.tasks.microphones import differing_channels
 from pyroav.tasks.recordings import NO_FACE, Source, read, report_hidden, require_fitted, require_lips, require_sound
+from pyroav.tasks.scenes import Scene, check_face, faces_in
 from pyroav.tasks.synchrony import in_sync
 
 USES = ("both", "audio", "video")
@@ -54,20 +57,16 @@ def read_speaker(model: Model | None, source: Source, face: int | None = None, *
     return read(model, source)
 
 
-def hear(model: Model | None, source: Source, use: str, progress: bool = False) -> Recording:
-    """Read a recording to enhance, with its lips in sync. The picture is skipped when nothing will look at it."""
-    if model is not None and not holder(model).learns_from_mixture:
-        require_fitted(model, "audio")
-    recording = read_speaker(model, source, video=watches(model, use), progress=progress)
-    require_sound(recording)
+def hear(model: Model | None, recording: Recording, use: str) -> Recording:
+    """One face's recording to enhance, with its lips in sync."""
     if use == "video":
         require_lips(recording)
     elif watches(model, use) and not recording.lips_visible.any():
         cause = "has no picture" if recording.mouths is None else NO_FACE
         logging.getLogger("pyroav").warning("%s: %s. Using the sound alone.", recording.name, cause)
     if watches(model, use):
-        report_hidden(recording)
-    return in_sync(recording) if watches(model, use) else recording
+        report_hidden(recording := in_sync(recording))
+    return recording
 
 
 def noise_sample(model: Model | None, noise: Source) -> Recording:
@@ -77,7 +76,8 @@ def noise_sample(model: Model | None, noise: Source) -> Recording:
 
 def recover(
     model: Model | None,
-    source: Source,
+    scene: Scene,
+    face: int | None,
     noise: Source | None,
     use: str,
     alpha: float | None,
@@ -91,14 +91,28 @@ def recover(
     held, recipe = holder(model), recipe or Recipe()
     held.require(recipe)
     where = held.coupled.started.device if device is None else resolve_device(device)
-    recording = hear(model, source, use, progress)
+    if model is not None and not held.learns_from_mixture:
+        require_fitted(model, "audio")
     chosen = stream_weights(model or held.coupled, use, alpha, weights)
+    if face is not None and not watches(model, use):
+        raise InputError("choosing a face needs the picture, and nothing here looks at it")
+    faces = faces_in(scene, model.front_end if model else None, video=watches(model, use), progress=progress)
+    require_sound(read(model, faces[0]))
+    if face is not None:
+        check_face(faces[0].name, face, faces)
     sample = None if noise is None else noise_sample(model, noise)
+    looks, two = use != "audio" and alpha != 1, differing_channels(faces[0].sound) is not None
+    jointly = len(faces) > 1 and looks and chosen["audio"] and held.separates_voices
     with seeded(seed), progress_bar("Enhancing", 1, progress) as report:
-        looks = use != "audio" and alpha != 1
-        two = differing_channels(recording.sound) is not None
         request = Request(recipe, chosen, looks, sample, where, lambda done: report(done, ""), two)
-        found = held.recover(recording, request)
+        number, found = None if face is None else face - 1, None
+        if jointly:
+            faces = [in_sync(one) for one in faces]
+            number, found = in_conversation(cast(Enhancer, held), faces, number, request)
+        recording = faces[main_speaker(faces) if number is None else number]
+        if found is None:
+            recording = recording if jointly else hear(model, recording, use)
+            found = held.recover(recording, request)
     if held.coupled.is_fitted and found.decisions.enrolled.max() < 0.5:
         message = "%s: is unlike the enrolled talker, so the model was not used."
         logging.getLogger("pyroav").warning(message, recording.name)

@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 import numpy as np
+from jaxtyping import Bool
 
 from pyroav.enhancer.talker import Model, holder
 from pyroav.errors import InputError
@@ -52,9 +53,20 @@ def require_lips(recording: Recording) -> None:
         raise InputError(f"{recording.name}: {NO_FACE}")
 
 
+def runs_of(on: Bool[np.ndarray, " frames"]) -> list[list[int]]:
+    """The first frame of each run of True, and the frame after its last."""
+    return np.flatnonzero(np.diff(on, prepend=False, append=False)).reshape(-1, 2).tolist()
+
+
+def seconds_of(recording: Recording, first: int, stop: int) -> tuple[float, float]:
+    """What a run of frames covers on the file's timeline."""
+    edges = np.clip((np.array([first, stop]) - 0.5) / recording.front_end.frame_rate, 0, recording.duration)
+    return recording.start + float(edges[0]), recording.start + float(edges[1])
+
+
 def hidden_stretches(recording: Recording) -> list[tuple[float, float]]:
     """From when to when no face is seen, in seconds on the file's timeline. Brief losses are left out."""
-    edges = np.flatnonzero(np.diff(~recording.lips_visible.numpy(), prepend=False, append=False))
+    edges = np.array(runs_of(~recording.lips_visible.numpy()))
     seconds = recording.start + np.minimum(edges / recording.front_end.frame_rate, recording.duration)
     return [(start, end) for start, end in seconds.reshape(-1, 2).tolist() if end - start >= HIDDEN_SECONDS]
 

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import av
@@ -19,6 +20,7 @@ from pyroav.media import (
 )
 from pyroav.media.encoding import add_sound, format_of
 from pyroav.media.output import PathLike, make_folder
+from pyroav.media.remuxing import check_picture_fits
 
 
 def prepare_folder(folder: PathLike, names: Iterable[str], inputs: Collection[PathLike] = ()) -> list[Path]:
@@ -28,6 +30,22 @@ def prepare_folder(folder: PathLike, names: Iterable[str], inputs: Collection[Pa
     for path in paths:
         check_output(path, inputs)
     return paths
+
+
+def suffix_for(source: Path | None, format: str | None = None) -> str:
+    """An output's extension: `format`, or the input's own if that can be written, or .mkv for its picture, or .wav."""
+    if format is not None:
+        if (suffix := f".{format.lower().removeprefix('.')}") not in (known := AUDIO_SUFFIXES + VIDEO_SUFFIXES):
+            raise InputError(f"--format {format}: unknown extension; use one of {', '.join(sorted(known))}")
+        return suffix
+    if source is None or source.suffix.lower() in AUDIO_SUFFIXES:
+        return source.suffix if source else ".wav"
+    for suffix in (source.suffix, ".mkv"):
+        if suffix.lower() in VIDEO_SUFFIXES:
+            with suppress(InputError):
+                check_picture_fits(source, f"any{suffix}")
+                return suffix
+    return ".wav"
 
 
 def check_sound_output(path: PathLike, source: Recording | PathLike | None) -> None:

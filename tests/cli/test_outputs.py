@@ -18,6 +18,7 @@ TAKEN = [
     ("fit text.mp4 -o m.safetensors --preview old.png", "old.png"),
     ("enhance -o old.mp4 text.mp4", "old.mp4"),
     ("enhance text.mp4 -o v.wav --removed old.wav", "old.wav"),
+    ("separate text.mp4 --format wav -o .", "background.wav"),
     ("detect text.mp4 -o old.txt", "old.txt"),
     ("track text.mp4 -o old.csv", "old.csv"),
     ("sync text.mp4 --plot old.png", "old.png"),

@@ -14,7 +14,7 @@ from pyroav.experiments.benchmark.digests import digest, media_digest
 from pyroav.experiments.benchmark.manifest import Media, Row
 from pyroav.media import FrontEnd, MouthChoice, Recording, Sound
 from pyroav.tasks.listening import watches
-from pyroav.tasks.locating import load_speaker
+from pyroav.tasks.main_speaker import load_speaker
 from pyroav.tasks.recordings import read
 from pyroav.tasks.synchrony import in_sync
 
