@@ -146,8 +146,16 @@ pav.plots.synchrony(measured, right)
 plt.show()
 
 # %% [markdown]
-# The two can differ a little, as the library allows for lips that move slightly before their sound. `fit` and
-# `enhance` make this measurement unasked, and allow for the offset when they are sure of it.
+# The two can differ a little, as the library allows for lips that move slightly before their sound. It also asks
+# whether the lag drifts, as it does when the sound has a clock of its own. Here that clock runs 0.4% slow. A clip needs
+# about half a minute to show that; a shorter one is given no drift.
+
+# %%
+drifting = late.with_sound(pav.Sound(late.waveform, round(rate / 1.004)))
+print(pav.sync(drifting))
+
+# %% [markdown]
+# `fit` and `enhance` make these measurements unasked, and retime the lips when they are sure of them.
 #
 # ## 3. Who? Two faces and one voice
 #

@@ -153,12 +153,15 @@ GRAPHS = {
     ),
     "sync": graph(
         {
-            "o": choice(0, 0, "offset of the clip", "above"),
-            "d_t": choice(0.9, 0, "lead", "above"),
-            "x_t": seen(1.8, 0, "lip cues at every lag", "above"),
-            "a_t": seen(0.9, 1.2, "sound cues"),
+            "e": Node(0, 0, "offset", "above"),
+            "m": Node(0.8, 0, "talker's lead", "above"),
+            "o": choice(0.4, 1.2, "lag at the start", "left"),
+            "r": Node(1.2, 1.2, "drift", "above"),
+            "d_t": choice(2, 1.2, "frame's lead", "above"),
+            "x_t": seen(2.8, 1.2, "lip cues at every lag", "above"),
+            "a_t": seen(1.6, 2.6, "sound cues", "below"),
         },
-        ["o a_t", "d_t a_t", "x_t a_t"],
+        ["e o a_t", "m o", "r a_t", "d_t a_t", "x_t a_t"],
     ),
     "locate": graph(
         {

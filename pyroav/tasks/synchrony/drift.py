@@ -69,7 +69,7 @@ def find_course(recording: Recording, cues: SyllableCues) -> Course:
         row, column = np.unravel_index(drifting.argmax(), drifting.shape)
         lag, change = _refined(found, progress, int(lags[column]), int(changes[row]))
     drift, own = STEP_SECONDS * change / span, STEP_SECONDS * _own_lags(found, lag + change * progress)
-    too_fast = abs(change) > MOST_DRIFT * span / STEP_SECONDS + 2 * _WANDER
+    too_fast = abs(change) > MOST_DRIFT * span / STEP_SECONDS + 4 * _WANDER
     at_start = STEP_SECONDS * lag + drift * (recording.start - first)
     return Course(at_start, drift, probability, too_fast, found.times, own)
 

@@ -82,7 +82,10 @@ def measure_offset(recording: Recording) -> Synchrony:
         em.update(model, em.statistics(model.infer(data)))
     posterior = model.infer(data)
 
-    seconds = centre + lag.offsets[0] + STEP_SECONDS * _peak(posterior.beliefs["state"].log_probs[0].numpy())
+    if course.drift:  # the line was fitted to more of the recording, together with its slope
+        seconds = course.lag - lag.lead.mean_seconds
+    else:
+        seconds = centre + lag.offsets[0] + STEP_SECONDS * _peak(posterior.beliefs["state"].log_probs[0].numpy())
     agreement = _above_chance(lag, *lag.split(data.values["lag"]))
     offsets = centre + lag.lags - lag.lead.mean_seconds
     at_offset = agreement[np.abs(offsets - seconds) <= 1.5 * STEP_SECONDS].max()

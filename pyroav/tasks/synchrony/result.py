@@ -125,10 +125,11 @@ class Synchrony:
 
         A long lead is taken out too, because models expect the usual one.
         """
-        recording, drift, late_ms = recording or self.recording, self.course.drift, self.lag_ms - TalkerLead().usual
-        if not self.confident or recording.mouths is None or not (drift or abs(late_ms) >= _HARMLESS_MS):
+        recording, late_ms = recording or self.recording, self.lag_ms - TalkerLead().usual
+        matters = self.out_of_sync or (self.confident and abs(late_ms) >= _HARMLESS_MS)
+        if not matters or recording.mouths is None:
             return recording
-        return recording.with_mouths(recording.mouths.delayed(late_ms / 1000, drift, self.recording.start))
+        return recording.with_mouths(recording.mouths.delayed(late_ms / 1000, self.course.drift, self.recording.start))
 
     def save(self, path: PathLike) -> None:
         """Write the sound moved to meet the picture, and resampled if it drifts. A video gets the picture untouched.
