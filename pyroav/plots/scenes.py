@@ -2,7 +2,7 @@
 
 from pathlib import Path
 from textwrap import fill
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -63,8 +63,8 @@ def separation(found: Separated, axes: ManyAxes | None = None) -> np.ndarray:
         raise InputError(f"a separation is drawn from what separate() returns, not {type(found).__name__}")
     heard = found.recording
     mixed = array(power(cast(Tensor, heard.spectrum)))
-    masks = {f"Face {face}": array(found.masks.mask(voices)) for face, voices in found.voices.items()}
-    masks = {plain(Path(heard.name).name): np.float32(1), **masks, "Background": 1 - sum(masks.values())}
+    masks: dict[str, Any] = {f"Face {face}": array(found.masks.mask(voices)) for face, voices in found.voices.items()}
+    masks = {plain(Path(heard.name).name): 1, **masks, "Background": 1 - sum(masks.values())}
     panels = many_axes(axes, (len(masks), 1), (10, 0.6 + 1.8 * len(masks)), sharex=True)
     draw_spectrograms(panels, {title: mixed * mask**2 for title, mask in masks.items()}, heard)
     for ax, face in zip(panels[1:], found.voices, strict=False):

@@ -25,6 +25,7 @@ MOST_VOICES = 8
 _EM_PASSES, _CLUSTERINGS = 5, 2
 _SOUND = ("voice", "overlap", "continuity")
 _UNSEEN_NATS, _UNSEEN_NATS_A_STEP = 3.0, 0.1  # how much better an unseen voice must explain the sound
+_CROWD_NATS_A_STEP = 0.08  # of overlap, for a third face's voice, which the separator seldom holds alone
 Means = Float[Tensor, "voices dimensions"]
 
 
@@ -69,6 +70,8 @@ def _fitted(
         unseen = [face is None for face in cast]
         steps = float(found.owners[..., unseen].sum((1, 2)).clamp_max(1).sum())
         evidence -= _UNSEEN_NATS * sum(unseen) + _UNSEEN_NATS_A_STEP * steps
+        overlapped = float(posterior.probs["state"][:, len(cast) :].sum())
+        evidence += _CROWD_NATS_A_STEP * overlapped * (len(cast) - sum(unseen) > 2)
     return found._replace(evidence=evidence)
 
 

@@ -24,7 +24,8 @@ from pyroav.media import Mouths, Recording, likeness
 from pyroav.speakers import casting, cues
 from pyroav.speakers.streams import conversation_model
 
-_MOST_BY_VOICE = 4.0  # log odds that two faces are one person: the embedder cannot tell similar people apart
+# Log odds that two faces are one person. The embedder cannot tell similar people apart, so it says little.
+_MOST_BY_VOICE, _MOST_BY_LIPS, _SAME_PERSON = 1.5, 5.0, 2.5
 
 
 class Stretch(NamedTuple):
@@ -103,18 +104,20 @@ class Conversation:
         voices, scores = self.casting.voices, casting.face_scores(self.casting)
         mouths = [cast(Mouths, face.mouths) for face in self.faces]
 
-        def by_voice(one: int, other: int) -> float:
+        def by_sound(one: int, other: int) -> float:
+            """Whether their voices are alike or, if only one has a voice, whether the other's lips follow it too."""
             if one in voice_of and other in voice_of:
-                return float(VoiceEvidence(*(part[voice_of[one]] for part in voices)).same_as(voices)[voice_of[other]])
-            heard = [scores[voice_of[a], b] for a, b in ((one, other), (other, one)) if a in voice_of]
-            return float(max(heard, default=0.0))
+                first = VoiceEvidence(*(part[voice_of[one]] for part in voices))
+                return min(float(first.same_as(voices)[voice_of[other]]), _MOST_BY_VOICE)
+            follows = [float(scores[voice_of[a], b]) for a, b in ((one, other), (other, one)) if a in voice_of]
+            return min(max(follows, default=0.0), _MOST_BY_LIPS)
 
         looks = {pair: likeness(mouths[pair[0]], mouths[pair[1]]) for pair in combinations(range(len(mouths)), 2)}
         first = list(range(len(mouths)))
         for (one, other), odds in sorted(looks.items(), key=lambda entry: -entry[1]):
             members = [face for face, person in enumerate(first) if person in (first[one], first[other])]
             never_together = all(looks[pair] > -math.inf for pair in combinations(members, 2))
-            if never_together and (heard := min(by_voice(one, other), _MOST_BY_VOICE)) > 0 and odds + heard > 0:
+            if never_together and (heard := by_sound(one, other)) > 0 and odds + heard > _SAME_PERSON:
                 first = [members[0] if face in members else person for face, person in enumerate(first)]
         return first
 
