@@ -3,12 +3,14 @@
 import itertools
 
 import av
+import cv2
 import numpy as np
 import pytest
 
 from pyroav.media import FrontEnd, Recording, load, load_faces
 from pyroav.media.annotating import Mark, save_annotated
 from pyroav.media.vision.cropping import crop_every_mouth
+from pyroav.media.vision.faces import Detector, View
 from pyroav.media.vision.picture import Picture
 
 
@@ -34,6 +36,31 @@ def test_one_face_gets_the_crops_that_load_gives_even_through_a_gap_and_a_jump(v
     assert 0.7 < found.found.mean() < 0.95
     np.testing.assert_array_equal(found.crops, alone.crops)
     np.testing.assert_array_equal(found.boxes, alone.boxes)
+
+
+def test_four_small_faces_in_a_large_picture_are_counted_from_the_left_then_from_the_top(videos):
+    video = np.full((12, 1080, 1920), 110, np.uint8)
+    corners = [(100, 60), (90, 700), (900, 400), (1700, 900)]
+    for number, (x, y) in enumerate(corners):
+        for frame, source in zip(video, videos[number % 2], strict=False):
+            frame[y : y + 104, x : x + 130] = cv2.resize(source, (130, 104), interpolation=cv2.INTER_AREA)
+    found = people(video)
+    assert all(one.found.all() and one.face_boxes[:, 2].max() < 53 for one in found)
+    np.testing.assert_allclose([one.place for one in found], np.add(corners, (58, 78)), atol=10)
+
+
+def test_a_shaken_talker_is_one_person(videos):
+    offsets = np.random.default_rng(0).integers(-12, 13, (125, 2))
+    (found,) = people([np.roll(frame, offset, (1, 0)) for frame, offset in zip(videos[1], offsets, strict=True)])
+    assert found.found.all()
+
+
+def test_the_profile_cascade_puts_a_face_near_where_the_frontal_one_does(videos):
+    picture, detector = Picture(videos[0][0]), Detector()
+    (face,) = detector.others(picture, [], 60, [View.FRONT])
+    for view in (View.LEFT, View.RIGHT):
+        turned = detector.measure(picture, face, [view]).face
+        assert abs(turned.centre - face.centre) < 0.15 * abs(face.axis)
 
 
 def test_people_keep_their_places_as_they_come_and_go(videos):

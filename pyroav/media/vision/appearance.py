@@ -1,8 +1,8 @@
 """What a person looks like, and the log odds that two looks are of one person.
 
-A look is a few colours and a histogram of oriented gradients, taken from a picture of the head and chest that is
-aligned on the face. It is the same in a mirror, since people turn both ways. The odds are a logistic regression on the
-distances between two looks, which `benchmarks/faces.py` fits.
+A look is a few colours, a histogram of oriented gradients and the face's detail, taken from a picture of the head and
+chest that is aligned on the face. It is the same in a mirror, since people turn both ways. The odds are a logistic
+regression on the log distances between two looks, which `benchmarks/likeness.py` fits.
 """
 
 import math
@@ -41,8 +41,8 @@ CUE_SIZES = (
     [1] * len(REGIONS) + [2] * len(REGIONS) + [ORIENTATIONS * math.prod(CELLS) // 2, math.prod(DETAIL_SHAPE) // 2]
 )
 NOISE = 0.1  # added to each distance
-OFFSETS = np.array([-0.71, -1.78, -1.78, -0.77, -0.64, -1.54, -0.43, -0.43, -0.83, 0.86, -1.78, -1.78])
-WEIGHTS = np.array([1.23, 1.17, 0.69, 1.18, 1.0, 1.34, 1.01, 0.5, 0.59, 0.4, 3.65, 2.59])
+OFFSETS = np.array([-0.53, -1.66, -1.66, -0.92, -0.64, -0.98, -1.0, -1.0, -0.4, -0.34, -1.66, -1.66])
+WEIGHTS = np.array([1.06, 1.09, 0.53, 0.99, 1.24, 1.06, 1.27, 0.82, 1.15, 0.83, 3.56, 2.68])
 
 
 def bust(picture: Picture, face: Face) -> Bust:

@@ -46,7 +46,11 @@ class Person:
         return cls(crops, shot, track.portrait, {track.stay}, len(crops) * (track.hits >= CLEAR_HITS))
 
     def log_odds(self, other: "Person") -> float:
-        return _log_odds(self.shots, other.shots) + STAYED_LOG_ODDS * bool(self.stays & other.stays)
+        """That the two are one. A face that stayed in place, and is too brief to judge by its looks, surely is."""
+        if self.stays.isdisjoint(other.stays):
+            return _log_odds(self.shots, other.shots)
+        is_brief = max(self.crops) - min(self.crops) < GLIMPSE_SECONDS
+        return np.inf if is_brief else _log_odds(self.shots, other.shots) + STAYED_LOG_ODDS
 
     def absorb(self, other: "Person") -> None:
         self.crops |= other.crops
@@ -56,10 +60,16 @@ class Person:
 
 
 def sort_into_people(tracks: Iterable[Track]) -> list[Person]:
-    """Greedy clustering: each track, longest first, joins the likeliest person who is not on screen with it."""
+    """Greedy clustering in two passes: the second merges people whom a later track has shown to be alike."""
+    people = _merged(map(Person.of, tracks), 1)
+    return _merged(people, len(people) - 1)
+
+
+def _merged(parts: Iterable[Person], least_choices: int) -> list[Person]:
+    """Each part, longest first, joins the likeliest person who is not on screen with it."""
     people: list[Person] = []
-    for new in map(Person.of, sorted(tracks, key=lambda track: -len(track.crops))):
-        odds = np.array([new.log_odds(person) for person in people]) - np.log(len(people) or 1)
+    for new in sorted(parts, key=lambda part: -len(part.crops)):
+        odds = np.array([new.log_odds(person) for person in people]) - np.log(max(len(people), least_choices, 1))
         likely = (people[index] for index in np.argsort(-odds) if odds[index] >= JOIN_LOG_ODDS)
         if person := next((one for one in likely if one.crops.keys().isdisjoint(new.crops.keys())), None):
             person.absorb(new)
@@ -135,12 +145,12 @@ def _are_seen_together(a: Mouths, b: Mouths) -> bool:
 
 
 def _log_odds(first: Shots, second: Shots) -> float:
-    """The odds averaged over pairs of shots, since one person may look unlike from two cameras."""
+    """The odds averaged over pairs of shots, by length, since one person may look unlike from two cameras."""
     widths = first[:, 3, None], second[:, 3]
     is_near = cdist(first[:, 1:3], second[:, 1:3]) < SAME_PLACE_FACES * np.minimum(*widths) / LIP_BOX_WIDTH
     is_as_large = np.maximum(*widths) < SAME_SIZE_RATIO * np.minimum(*widths)
     odds = log_odds(first[:, 4:], second[:, 4:]) + SAME_PLACE_LOG_ODDS * (is_near & is_as_large)
-    return float(logsumexp(odds, b=1 / odds.size))
+    return float(logsumexp(odds, b=np.outer(first[:, 0], second[:, 0]) / first[:, 0].sum() / second[:, 0].sum()))
 
 
 def _longest(*shots: Shots) -> Shots:
