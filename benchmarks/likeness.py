@@ -41,8 +41,9 @@ def sightings(path):
 def imitated_shot(seen, detector, rng, grey):
     """The look of one to five pictures in a row, as another camera might show them."""
     zoom = np.exp(rng.uniform(np.log(48), np.log(160))) / abs(seen[0][1].axis)
-    gains, gamma = np.exp(rng.normal(0, 0.15) + rng.normal(0, 0.04, 3)), np.exp(rng.normal(0, 0.12))
-    table = np.uint8((255 * gains * (np.arange(256)[:, None] / 255) ** gamma).clip(0, 255))[None]
+    gains, gamma = np.exp(rng.normal(0, 0.15) + rng.normal(0, 0.06, 3)), np.exp(rng.normal(0, 0.12))
+    tint = np.exp(rng.normal(0, 0.08, 3))  # light of another colour does not change shadows and highlights alike
+    table = np.uint8((255 * gains * (np.arange(256)[:, None] / 255) ** (gamma * tint)).clip(0, 255))[None]
     mirrored, below, busts = rng.random() < 0.5, rng.uniform(0.8, 3), []
     for image, face in seen[rng.integers(len(seen)) :][: rng.integers(1, 6)]:
         image = cv2.resize(image, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)

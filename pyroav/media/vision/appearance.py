@@ -41,8 +41,8 @@ CUE_SIZES = (
     [1] * len(REGIONS) + [2] * len(REGIONS) + [ORIENTATIONS * math.prod(CELLS) // 2, math.prod(DETAIL_SHAPE) // 2]
 )
 NOISE = 0.1  # added to each distance
-OFFSETS = np.array([-0.53, -1.66, -1.66, -0.92, -0.64, -0.98, -1.0, -1.0, -0.4, -0.34, -1.66, -1.66])
-WEIGHTS = np.array([1.06, 1.09, 0.53, 0.99, 1.24, 1.06, 1.27, 0.82, 1.15, 0.83, 3.56, 2.68])
+OFFSETS = np.array([-0.43, -1.71, -1.71, -0.65, -0.64, -0.87, -0.74, -0.74, -0.44, -0.59, -1.71, -1.71])
+WEIGHTS = np.array([1.36, 0.86, 0.47, 0.94, 1.2, 0.92, 0.91, 0.87, 0.87, 1.13, 3.97, 2.44])
 
 
 def bust(picture: Picture, face: Face) -> Bust:
