@@ -55,6 +55,11 @@ def interference(bands: Bands, masks: Masks) -> Float[Tensor, "frames 2"]:
     return torch.stack([1 - (1 - rivalled) * (1 - noisy), noisy], 1)
 
 
+def noise(bands: Bands, speech: Bands) -> Probability:
+    """That there is noise, given the mask of all the speech."""
+    return interference(bands, torch.stack([speech, torch.zeros_like(speech), 1 - speech], -1))[:, 1]
+
+
 def sparing_rumble(bands: Bands, mask: Bands) -> Bands:
     """Under the speech band a talker's breath and room sound like any noise, so little more goes there than above."""
     most = _RUMBLE_SHARE * moving(_energy((1 - mask) ** 2 * bands), 101)

@@ -15,7 +15,7 @@ from pyroav import paging
 from pyroav.enhancer import presence
 from pyroav.enhancer.analysis import LONGEST_WHOLE_FRAMES, Window, windows
 from pyroav.enhancer.assignment import VoiceEvidence
-from pyroav.enhancer.filterbank import band_power
+from pyroav.enhancer.filterbank import band_power, fine
 from pyroav.enhancer.identity import OTHER_PERSON
 from pyroav.enhancer.network import Masks
 from pyroav.enhancer.separator import Mixture
@@ -26,6 +26,7 @@ from pyroav.speakers.streams import conversation_model
 
 # Log odds that two faces are one person. The embedder cannot tell similar people apart, so it says little.
 _MOST_BY_VOICE, _MOST_BY_LIPS, _SAME_PERSON = 1.5, 5.0, 2.5
+_NOISY_SHARE = 0.25  # of a window
 
 
 class Stretch(NamedTuple):
@@ -43,6 +44,16 @@ class Stretch(NamedTuple):
     noise: Float[Tensor, "frames bands"]
     floor: Float[Tensor, "frames voices"]
     lags: list[int]
+
+
+def _separated(separator: Callable[[Mixture], Masks], mixture: Mixture) -> Masks:
+    """In noise the separator tends to put both voices in one output, so it runs again on the speech alone."""
+    masks = separator(mixture)
+    speech = masks[..., :2].sum(-1)
+    if presence.noise(mixture.bands, speech).mean() < _NOISY_SHARE:
+        return masks
+    again = separator(Mixture.of(mixture.spectrum * (speech @ fine().spread), mixture.device))[..., :2] + 1e-6
+    return torch.cat([again * (speech / again.sum(-1))[..., None], masks[..., 2:]], -1)
 
 
 class Conversation:
@@ -70,7 +81,7 @@ class Conversation:
         for window, parts in self._whole or self._windows():
             report(window.frames.start / faces[0].frames)
             mixture = Mixture.of(cast(Tensor, window.recording.spectrum), device)
-            self._separated.append(shelf.keep_tensor(masks := separator(mixture)))
+            self._separated.append(shelf.keep_tensor(masks := _separated(separator, mixture)))
             steps, lags = cues.observe(parts, predictor, mixture.bands, masks)
             observed.append(steps)
             self._lags.append(lags)

@@ -77,6 +77,6 @@ def _shared_out(
     """Where there is no noise, all of the sound goes to whoever has the floor, so clean speech passes untouched."""
     speech = voices.sum(-1)
     speech = presence.sparing_rumble(bands, speech / (speech + noise + 1e-9))
-    present = presence.interference(bands, torch.stack([speech, torch.zeros_like(speech), 1 - speech], -1))[:, 1]
+    present = presence.noise(bands, speech)
     claims = voices + 1e-3 * floor[:, None]
     return claims * ((1 - present[:, None] * (1 - speech)) / claims.sum(-1))[..., None], present

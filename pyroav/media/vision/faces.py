@@ -4,13 +4,12 @@ import math
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
 import cv2
 import numpy as np
-from cv2.data import haarcascades
 
+from pyroav.media.vision.cascades import load_cascade
 from pyroav.media.vision.picture import Picture
 
 SIZE_RATIO = 1.15
@@ -59,11 +58,11 @@ class View(Enum):
 
 class Detector:
     def __init__(self) -> None:
-        self._frontal = _cascade("frontalface_alt2")
+        self._frontal = load_cascade("frontalface_alt2")
 
     @cached_property
     def _profile(self) -> cv2.CascadeClassifier:
-        return _cascade("profileface")
+        return load_cascade("profileface")
 
     def others(
         self, picture: Picture, known: Sequence[Face], narrowest: float, views: Sequence[View], widest: float = np.inf
@@ -139,7 +138,3 @@ class Detector:
         x, y, width, _ = np.reshape(sorted(map(list, boxes)), (-1, 4)).T  # OpenCV's threads report in any order
         centres = x + 1j * y + width * (0.5 + 0.5j)
         return (centres, width) if view is View.FRONT else (centres + PROFILE_SHIFT * width, PROFILE_WIDTH * width)
-
-
-def _cascade(name: str) -> cv2.CascadeClassifier:
-    return cv2.CascadeClassifier(str(Path(haarcascades) / f"haarcascade_{name}.xml"))
