@@ -1,5 +1,5 @@
 # %% [markdown]
-# # Two microphones, sync, and who is speaking
+# # Two microphones, sync, and conversations
 #
 # **Sound and picture come from one place at one time. What can we learn from that alone?**
 #
@@ -161,9 +161,10 @@ print(pav.sync(drifting))
 #
 # For a hard case, we put the talker beside themselves: the first half of the video on the left, and the second half on
 # the right. Both faces keep talking, and the sound cuts between them. The hidden variable is the face $f_t$ that
-# has the floor. It is a Markov chain, and each face has its own map from lips to sound:
+# has the floor. It is a Markov chain. Here the voice cannot tell the two apart, so the lips must: the loudness $x$ that
+# a face's lips predict follows the sound's, $h$, only while that face has the floor.
 #
-# $$a_t \mid f_t \sim \mathcal N(W_{f_t}\, x_{f_t, t}, I).$$
+# $$x_{ft} \mid f_t \sim \mathcal N(r\, h_t,\ 1 - r^2) \text{ if } f = f_t, \text{ and otherwise } \mathcal N(0, 1).$$
 
 # %%
 TURN_SECONDS = 5
@@ -190,9 +191,35 @@ axes[-1].set(xlabel="Time (s). The true turns are grey.")
 plt.show()
 
 # %% [markdown]
-# None of the three needed a label or a calibration. On real files they are `pyroav enhance`, `pyroav sync` and
-# `pyroav locate`: see [two microphones](../docs/microphones.md), [sync](../docs/sync.md) and
-# [who is talking](../docs/locate.md).
+# ## 4. Both at once: a track for every face
+#
+# Now the two faces talk together. To give them different voices, we play the right one a quarter faster, picture and
+# sound alike. The same model lets two voices share the floor, and `separate` turns its posterior into masks.
+
+# %%
+faster = pav.Sound(whole.waveform, round(1.25 * rate)).mono(rate)
+voices = [whole.waveform[: (half - 3) * rate], faster[-(half - 3) * rate :]]
+skipped = (len(faster) - len(voices[1])) / rate
+quick = replace(
+    whole.mouths,
+    times=(whole.mouths.times - whole.start) / 1.25 - skipped,
+    boxes=whole.mouths.boxes + np.array([400, 0, 0, 0]),
+)
+both = pav.Sound(sum(voices) / 2, rate)
+separated = pav.separate([pav.Recording(both, mouths, name="both at once") for mouths in (left.mouths, quick)])
+print(separated)
+
+for name, voice in zip(("face-1", "face-2"), voices, strict=True):
+    own = separated.tracks[name]
+    print(f"{name} gains {pav.datasets.si_sdr_gain(own.samples[0], both.samples[0], voice):.1f} dB of SI-SDR.")
+    display(Audio(own.samples[0, : 4 * rate], rate=rate))
+pav.plots.separation(separated)
+plt.show()
+
+# %% [markdown]
+# None of the four needed a label or a calibration. On real files they are `pyroav enhance`, `sync`, `locate` and
+# `separate`: see [two microphones](../docs/microphones.md), [sync](../docs/sync.md) and
+# [conversations](../docs/conversations.md).
 #
 # ## Try it
 #

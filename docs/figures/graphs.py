@@ -173,6 +173,17 @@ GRAPHS = {
         },
         ["s_t-1 s_t s_t+1", "s_t e_t", "s_t m_t", "s_t a_t", "x_t a_t"],
     ),
+    "conversation": graph(
+        {
+            **_chain("s", "each output's owner"),
+            "m": Node(-0.3, 2.3, "each voice's embedding", "below"),
+            "e_t": seen(0.2, 1.2, "embeddings", "left"),
+            "b_t": seen(1, 1.2, "overlap, continuity", "below"),
+            "x_t": seen(1.8, 1.2, "each face's cues", "right"),
+            "h_t": seen(2.3, 2.3, "each output's loudness", "below"),
+        },
+        ["s_t-1 s_t s_t+1", "s_t e_t", "m e_t", "s_t b_t", "s_t x_t", "h_t x_t"],
+    ),
     "vowels": graph(
         {
             "n": choice(0, 0, "noise level", "above"),

@@ -51,7 +51,7 @@ class Casting(NamedTuple):
         return VoiceEvidence(sums["total"], sums["precision"])
 
 
-def _fitted(
+def fitted(
     cast: Cast, means: Means, data: Frames, faces: int, known: Mapping[int, VoiceEvidence] | None = None
 ) -> Casting:
     model = conversation_model(cast, faces)
@@ -82,7 +82,7 @@ def _clustered(data: Frames, voices: int, faces: int) -> Iterator[Casting]:
     for _ in range(_CLUSTERINGS if voices > 1 else 1):
         members = torch.eye(voices)[k_means(points, voices)]
         means = members.T @ points / members.sum(0).clamp_min(1)[:, None]
-        yield _fitted([None] * voices, means, data.only(_SOUND), faces)
+        yield fitted([None] * voices, means, data.only(_SOUND), faces)
 
 
 def _face_tables(posterior: Posterior) -> Float[Tensor, "steps faces views"]:
@@ -115,11 +115,11 @@ def cast_of(data: Frames) -> Casting:
     tried: list[Casting] = []
     for voices in range(1, min(faces + 1, MOST_VOICES) + 1):
         for anonymous in _clustered(data, voices, faces):
-            tried += [_fitted(cast, anonymous.means, data, faces) for cast in _namings(face_scores(anonymous, tables))]
+            tried += [fitted(cast, anonymous.means, data, faces) for cast in _namings(face_scores(anonymous, tables))]
         if len(max(tried, key=lambda one: one.evidence).cast) < voices - 1:
             break
     if faces <= MOST_VOICES:  # voices that are much alike may be told apart by the lips alone
-        tried.append(_fitted(list(range(faces)), torch.zeros(faces, DIMENSIONS), data, faces))
+        tried.append(fitted(list(range(faces)), torch.zeros(faces, DIMENSIONS), data, faces))
     best = max(tried, key=lambda one: one.evidence)
     return max([best, *_neighbours(best, data, tables)], key=lambda one: one.evidence)
 
@@ -127,16 +127,16 @@ def cast_of(data: Frames) -> Casting:
 def knowing(found: Casting, known: Mapping[int, VoiceEvidence]) -> Casting:
     """Fitted again, with enrolments as the priors of these voices."""
     data = found.posterior.data
-    return _fitted(found.cast, found.means, data, data.values["shown"].shape[1], known)
+    return fitted(found.cast, found.means, data, data.values["shown"].shape[1], known)
 
 
 def _neighbours(found: Casting, data: Frames, tables: Tensor) -> Iterator[Casting]:
     """The same voices named afresh, and the cast without each of them."""
     faces = tables.shape[1]
-    anonymous = _fitted([None] * len(found.cast), found.means, data.only(_SOUND), faces)
+    anonymous = fitted([None] * len(found.cast), found.means, data.only(_SOUND), faces)
     for cast in _namings(face_scores(anonymous, tables)):
         if cast != found.cast:
-            yield _fitted(cast, anonymous.means, data, faces)
+            yield fitted(cast, anonymous.means, data, faces)
     for left_out in range(len(found.cast) if len(found.cast) > 1 else 0):
         kept = [voice for voice in range(len(found.cast)) if voice != left_out]
-        yield _fitted([found.cast[voice] for voice in kept], found.means[kept], data, faces)
+        yield fitted([found.cast[voice] for voice in kept], found.means[kept], data, faces)

@@ -15,10 +15,11 @@ from pyroav import paging
 from pyroav.enhancer import presence
 from pyroav.enhancer.analysis import LONGEST_WHOLE_FRAMES, Window, windows
 from pyroav.enhancer.assignment import VoiceEvidence
-from pyroav.enhancer.filterbank import band_power, fine
+from pyroav.enhancer.filterbank import band_power, fine, speech_power
 from pyroav.enhancer.identity import OTHER_PERSON
 from pyroav.enhancer.network import Masks
 from pyroav.enhancer.separator import Mixture
+from pyroav.enhancer.series import moving
 from pyroav.enhancer.steps import by_frame
 from pyroav.media import Mouths, Recording, likeness
 from pyroav.speakers import casting, cues
@@ -26,6 +27,7 @@ from pyroav.speakers.streams import conversation_model
 
 # Log odds that two faces are one person. The embedder cannot tell similar people apart, so it says little.
 _MOST_BY_VOICE, _MOST_BY_LIPS, _SAME_PERSON = 1.5, 5.0, 2.5
+_RESIDUE = 0.05  # of the voices' power: less is likelier to have leaked from another voice than to be speech
 _NOISY_SHARE = 0.25  # of a window
 
 
@@ -143,9 +145,9 @@ class Conversation:
         found = torch.empty(self.faces[0].frames, len(self.casting.cast))
         for window, _, voices, _, floor, _ in self.stretches():
             bands = band_power(cast(Tensor, window.recording.spectrum))
-            each = [
-                presence.speaking(bands, mask, None, has) for mask, has in zip(voices.unbind(-1), floor.T, strict=True)
-            ]
+            power = moving(speech_power(voices.mT**2 * bands[:, None]), 5)
+            masks = voices * (power > _RESIDUE * power.sum(1, keepdim=True))[:, None]
+            each = [presence.speaking(bands, masks[..., v], None, floor[:, v]) for v in range(floor.shape[1])]
             found[window.frames] = torch.stack(each, 1)[window.kept]
         return found
 

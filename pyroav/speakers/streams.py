@@ -38,7 +38,7 @@ class Overlap(Stream):
         return pyro.sample("observed", dist.Categorical(self.probs[state]), obs=pattern).to(self.probs)
 
     def evidence(self, summary: Float[Tensor, " steps"]) -> Float[Tensor, "steps states"]:
-        return self.probs.log().T[summary.long()]
+        return self.probs.log().log_softmax(1).T[summary.long()]
 
 
 class FaceCue(Stream):

@@ -56,7 +56,7 @@ def tracks_of(conversation: Conversation, enhancers: Sequence[tuple[Enhancer, Re
                 voices[..., voice] = gate[:, None] * own[..., 0]
                 noises.append(own[..., 2])
                 posteriors.setdefault(voice, adapted.posterior)
-        shared, present = _shared_out(mixture.bands, voices, torch.stack(noises).mean(0), stretch.floor)
+        shared, present = shared_out(mixture.bands, voices, torch.stack(noises).mean(0), stretch.floor)
         masks[window.frames], noisy[window.frames] = shared[window.kept], present[window.kept]
     return Tracks(masks, noisy, posteriors)
 
@@ -71,7 +71,7 @@ def _analysis(stretch: Stretch, voice: int, face: int | None, run: Refinement) -
     return Analysis(masks, identity, None, predictor(stretch.faces[face]))
 
 
-def _shared_out(
+def shared_out(
     bands: Bands, voices: Float[Tensor, "frames bands voices"], noise: Bands, floor: Float[Tensor, "frames voices"]
 ) -> tuple[Float[Tensor, "frames bands voices"], Probability]:
     """Where there is no noise, all of the sound goes to whoever has the floor, so clean speech passes untouched."""

@@ -5,7 +5,7 @@ import cv2
 import numpy as np
 
 import pyroav as pav
-from pyroav.media import cascades
+from pyroav.media.vision import cascades
 
 
 def test_a_cascade_from_memory_finds_what_one_from_its_file_does(tmp_path, monkeypatch):

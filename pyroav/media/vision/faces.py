@@ -13,7 +13,7 @@ from pyroav.media.vision.cascades import load_cascade
 from pyroav.media.vision.picture import Picture
 
 SIZE_RATIO = 1.15
-BACKGROUND_RATIO = 0.4  # a face narrower than this share of the widest is in the background
+BACKGROUND_RATIO = 0.4  # a face narrower than this share of the widest is seldom part of the conversation
 WINDOW = 20  # pixels across both cascades
 PROFILE_WIDTH, PROFILE_SHIFT = 0.87, -0.17 + 0.02j  # the face's width and centre, in widths of the profile's box
 # The cascade fires on one face at sizes from 0.6 to 1.6 of their mean. A measurement has to see that whole range, or
@@ -65,16 +65,22 @@ class Detector:
         return load_cascade("profileface")
 
     def others(
-        self, picture: Picture, known: Sequence[Face], narrowest: float, views: Sequence[View], widest: float = np.inf
+        self,
+        picture: Picture,
+        known: Sequence[Face],
+        narrowest: float,
+        views: Sequence[View],
+        widest: float = np.inf,
+        ratio: float = BACKGROUND_RATIO,
     ) -> list[Face]:
-        """The faces besides the `known` ones, between two widths in pixels, but none in the background.
+        """The faces besides the `known` ones, between two widths in pixels, and over `ratio` of the widest face.
 
         The search goes from large to small, an octave at a time, and so ends early once it has found a large face.
         """
         faces = list(known)
 
         def least_width() -> float:
-            return BACKGROUND_RATIO * max((abs(face.axis) for face in faces), default=0)
+            return ratio * max((abs(face.axis) for face in faces), default=0)
 
         def is_new(face: Face) -> bool:
             return abs(face.axis) > least_width() and not any(other.holds(face) for other in faces)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pyroav.media.vision.faces import Detector, Face, View
+from pyroav.media.vision.faces import BACKGROUND_RATIO, Detector, Face, View
 from pyroav.media.vision.picture import Picture
 
 SEARCH_SECONDS = 0.3  # between searches while a face is missing
@@ -11,6 +11,7 @@ STILL_SECONDS = 12.0  # between searches while nothing changes beside the known 
 STILL_GREYS = 20
 ROUTINE_SHARE = 0.06  # of the picture's longer side: the narrowest face that a routine search finds
 SMALLEST_FACE = 42  # pixels, for a thorough one
+SMALLEST_RATIO = 0.15  # of the widest face, for a thorough one: such as the inset picture of a call
 THOROUGH_SECONDS = (1.0, 12.0)  # between thorough searches: at least, and at most
 
 
@@ -50,7 +51,8 @@ class Searcher:
         if abs(time - self._thorough) >= np.clip(patience, *THOROUGH_SECONDS):
             self._thorough = time
             faces += self._detector.others(picture, faces, narrowest, [View.LEFT, View.RIGHT])
-            faces += self._detector.others(picture, faces, SMALLEST_FACE, [View.FRONT], widest=narrowest)
+            searched = max([narrowest, *(BACKGROUND_RATIO * abs(face.axis) for face in faces)])
+            faces += self._detector.others(picture, faces, SMALLEST_FACE, [View.FRONT], searched, SMALLEST_RATIO)
         return faces[len(known) :]
 
 

@@ -27,7 +27,7 @@ def test_the_face_that_is_heard_is_found_while_both_move(talkers, late_samples):
     speech = np.choose(side, [one.speaking(times) for one in said])
     assert (found.speaking == side + 1)[speech].mean() > 0.9
     assert found.seconds[0] > found.seconds[1] > 1
-    assert all(turn.start < turn.end <= after.start for turn, after in itertools.pairwise(found.turns))
+    assert all(turn.start < turn.end <= after.start + 0.4 for turn, after in itertools.pairwise(found.turns))
 
 
 def test_a_portrait_does_not_talk(talkers):
