@@ -13,6 +13,7 @@ import cv2
 import numpy as np
 from material import RATE, heading, row
 from scipy.ndimage import binary_closing, uniform_filter1d
+from scipy.optimize import linear_sum_assignment
 
 import pyroav as pav
 from pyroav.datasets import mix, si_sdr
@@ -124,10 +125,12 @@ def interviews(groups, work):
         takes, path = [take(one) for one in group], work / f"interview-{number}.mkv"
         voices, faces = interview(takes, path, number), pav.load_faces(path)
         found = pav.separate(faces, progress=False)
-        firsts = [int(faces[face - 1].lips_visible.int().argmax()) for face in found.voices]
-        order = [list(found.voices)[place] - 1 for place in np.argsort(firsts)]  # as they first appear
+        # As is usual, the tracks are matched to the true speakers so as to share most time.
+        every_track = [found.tracks[f"face-{face}"].samples[0] for face in found.voices]
+        matched = linear_sum_assignment(np.array(voices) @ np.transpose(every_track), maximize=True)[1].tolist()
+        order = [list(found.voices)[place] - 1 for place in dict.fromkeys([*matched, *range(len(every_track))])]
         talking = np.column_stack([found.speakers.talking[:, order], found.speakers.off_screen > 0.5])
-        tracks = [found.tracks[f"face-{face + 1}"].samples[0] for face in order]
+        tracks = [every_track[place] for place in matched]
         each = [si_sdr(track, voice) for track, voice in zip(tracks, voices, strict=False)]
         passed = si_sdr(pav.enhance(None, faces, progress=False).sound.samples[0], sum(voices))
         every.append((diarisation_error(talking, voices), np.mean(each), passed))

@@ -76,11 +76,11 @@ def enhance(
         enhanced = enhancement.enhance(
             model, faces, face=face, noise=sample, limit=limit, use=use, alpha=alpha, stereo=stereo, **how
         )
+        if plot_delay and enhanced.stereo is None:
+            raise InputError(f"{source}: several people were kept, so there is no one delay to draw; add --face")
         enhanced.save(target)
         if removed:
             enhanced.save(removed, removed=True)
-        if plot_delay and enhanced.stereo is None:
-            raise InputError(f"{source}: several people were kept, so there is no one delay to draw; add --face")
         if plot_delay:
             from pyroav import plots
 

@@ -61,18 +61,34 @@ def search(corpus: Corpus, plan: Search, given: Collection[str], record: Callabl
             model.load_state_dict(first)
             with model.frozen(given):
                 start.initialise(model, sample.data)
-        at = Position(sample, survey := Survey.fresh(sample))
-        record(survey.objective)
-        steps = em_passes(at)
-        for done in range(plan.anneal):
-            at.heat = heat_after(done, plan.anneal)
-            record(next(steps))
-        survey = cast(Survey, at.survey)
+        record((survey := Survey.fresh(sample)).objective)
+        if plan.anneal:
+            survey = _anneal(survey, plan.anneal, record)
         tries = min(len(survey.census.dead_states), _MOST_REVIVALS) if plan.split_merge is None else plan.split_merge
         if tries or plan.restarts:  # only settled bounds can be compared
             survey = _split_and_merge(_settle(survey, _SETTLING_PASSES, record), tries, record)
         found.append((survey.objective, copy.deepcopy(model.state_dict())))
     model.load_state_dict(max(found, key=lambda pair: pair[0])[1])
+
+
+def _anneal(start: Survey, passes: int, record: Callable[[float], None]) -> Survey:
+    """The better of plain and annealed EM. Heat can melt many distinct clusters that the start had right."""
+    model = start.corpus.model
+    first = copy.deepcopy(model.state_dict())
+    plain, settled = _settle(start, _SETTLING_PASSES, record), copy.deepcopy(model.state_dict())
+    model.load_state_dict(first)
+    steps = em_passes(at := Position(start.corpus, start))
+    for done in range(passes):
+        at.heat = heat_after(done, passes)
+        record(next(steps))
+    annealed = cast(Survey, at.survey)
+    if annealed.objective < plain.objective:
+        annealed = _settle(annealed, _SETTLING_PASSES, record)
+    if annealed.objective >= plain.objective:
+        return annealed
+    model.load_state_dict(settled)
+    record(plain.objective)
+    return plain
 
 
 def _settle(survey: Survey, passes: int, record: Callable[[float], None]) -> Survey:

@@ -12,6 +12,7 @@ from pyroav.enhancer import presence
 from pyroav.enhancer.analysis import Analysis, shows_lips
 from pyroav.enhancer.enhancer import Enhancer
 from pyroav.enhancer.filterbank import BANDS, Bands, fine
+from pyroav.enhancer.finetuning import fine_tuned
 from pyroav.enhancer.identity import Identity
 from pyroav.enhancer.recipe import Request
 from pyroav.enhancer.recovery import Refinement
@@ -53,7 +54,8 @@ def tracks_of(conversation: Conversation, enhancers: Sequence[tuple[Enhancer, Re
                 recording = window.recording.with_mouths(None) if face is None else stretch.faces[face]
                 own, adapted, _ = run.refine(recording, mixture, _analysis(stretch, voice, face, run))
                 gate = (moving(stretch.floor[:, voice], _GATE_FRAMES) / _GATE_FLOOR).clamp_max(1)
-                voices[..., voice] = gate[:, None] * own[..., 0]
+                steps = run.request.recipe.steps
+                voices[..., voice] = gate[:, None] * (fine_tuned(mixture, own[..., 0], steps) if steps else own[..., 0])
                 noises.append(own[..., 2])
                 posteriors.setdefault(voice, adapted.posterior)
         shared, present = shared_out(mixture.bands, voices, torch.stack(noises).mean(0), stretch.floor)

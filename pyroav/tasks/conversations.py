@@ -10,7 +10,6 @@ from pyroav.enhancer.recipe import Recipe, Request
 from pyroav.enhancer.result import Decisions, Recovery
 from pyroav.enhancer.talker import Model, holder
 from pyroav.media import Recording
-from pyroav.parts.coupled import default_dtype
 from pyroav.speakers.conversation import Conversation
 from pyroav.speakers.tracks import Tracks, tracks_of
 from pyroav.tasks.scenes import conversation_in
@@ -39,8 +38,7 @@ def request_for(
 def voice_tracks(talk: Conversation, enrolled: Mapping[int, tuple[Enhancer, Request]], request: Request) -> Tracks:
     """Each voice's mask: by its own enhancer if it has one, and otherwise by the default with this `request`."""
     unenrolled = cast(Enhancer, holder(None)), request
-    with default_dtype(torch.float32):
-        return tracks_of(talk, [enrolled.get(voice, unenrolled) for voice in range(len(talk.casting.cast))])
+    return tracks_of(talk, [enrolled.get(voice, unenrolled) for voice in range(len(talk.casting.cast))])
 
 
 def in_conversation(

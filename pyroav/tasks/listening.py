@@ -6,13 +6,15 @@ import os
 from collections.abc import Mapping
 from typing import Any, cast
 
+import torch
+
 from pyroav.enhancer.enhancer import Enhancer
 from pyroav.enhancer.recipe import Recipe, Request
 from pyroav.enhancer.result import Recovery
 from pyroav.enhancer.talker import Model, holder
 from pyroav.errors import InputError
 from pyroav.media import FrontEnd, Recording
-from pyroav.parts.coupled import seeded
+from pyroav.parts.coupled import default_dtype, seeded
 from pyroav.progress import progress_bar
 from pyroav.tasks.conversations import in_conversation
 from pyroav.tasks.devices import resolve_device
@@ -94,21 +96,28 @@ def recover(
     if model is not None and not held.learns_from_mixture:
         require_fitted(model, "audio")
     chosen = stream_weights(model or held.coupled, use, alpha, weights)
-    if face is not None and not watches(model, use):
+    looks = use != "audio" and alpha != 1
+    if face is not None and not (looks and watches(model, use)):
         raise InputError("choosing a face needs the picture, and nothing here looks at it")
     faces = faces_in(scene, model.front_end if model else None, video=watches(model, use), progress=progress)
     require_sound(read(model, faces[0]))
     if face is not None:
         check_face(faces[0].name, face, faces)
     sample = None if noise is None else noise_sample(model, noise)
-    looks, two = use != "audio" and alpha != 1, differing_channels(faces[0].sound) is not None
-    jointly = len(faces) > 1 and looks and chosen["audio"] and held.separates_voices
+    two = differing_channels(faces[0].sound) is not None
+    faces = faces if looks and watches(model, use) else faces[:1]
+    for one in faces if len(faces) > 1 else ():
+        require_lips(one)
+    jointly = len(faces) > 1 and held.separates_voices and (face is None or bool(chosen["audio"]))
+    if jointly and not chosen["audio"]:
+        raise InputError(f"{faces[0].name}: has {len(faces)} faces, and without the sound to go by, one must be chosen")
     with seeded(seed), progress_bar("Enhancing", 1, progress) as report:
         request = Request(recipe, chosen, looks, sample, where, lambda done: report(done, ""), two)
         number, found = None if face is None else face - 1, None
         if jointly:
             faces = [in_sync(one) for one in faces]
-            number, found = in_conversation(cast(Enhancer, held), faces, number, request)
+            with default_dtype(torch.float32):
+                number, found = in_conversation(cast(Enhancer, held), faces, number, request)
         recording = faces[main_speaker(faces) if number is None else number]
         if found is None:
             recording = recording if jointly else hear(model, recording, use)

@@ -14,7 +14,7 @@ from pyroav.media import Mouths, Recording
 from pyroav.media.annotating import Mark, save_annotated
 from pyroav.media.output import PathLike
 from pyroav.parts import Posterior
-from pyroav.parts.coupled import seeded
+from pyroav.parts.coupled import default_dtype, seeded
 from pyroav.progress import progress_bar
 from pyroav.speakers.conversation import Conversation
 from pyroav.tasks.recordings import runs_of, seconds_of
@@ -176,5 +176,6 @@ def locate(scene: Scene, **options: Any) -> Speakers:
         InputError: if the scene lacks sound or a face.
     """
     faces = [in_sync(face) for face in heard_and_seen(scene, **options)]
-    with seeded(0), progress_bar("Listening", 1, options.get("progress", False)) as report:
+    shown = progress_bar("Listening", 1, options.get("progress", False))
+    with seeded(0), default_dtype(torch.float32), shown as report:
         return Speakers.of(conversation_in(faces, torch.device("cpu"), lambda done: report(done, "")))

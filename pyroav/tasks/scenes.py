@@ -13,7 +13,6 @@ from pyroav.enhancer.separator import Separator
 from pyroav.errors import InputError
 from pyroav.media import FrontEnd, Recording, load_faces
 from pyroav.media.output import PathLike
-from pyroav.parts.coupled import default_dtype
 from pyroav.speakers.conversation import Conversation
 from pyroav.tasks.recordings import read, require_lips, require_sound
 
@@ -53,10 +52,9 @@ def conversation_in(
     report: Callable[[float], None],
     separator: Any = None,
 ) -> Conversation:
-    """The faces must be in sync. It draws from torch's generator."""
+    """The faces must be in sync, and the default precision single for as long as it is used. It draws from torch's generator."""
     if faces[0].front_end != FRONT_END:
         raise InputError(
             f"{faces[0].name}: telling voices apart needs the default FrontEnd, which the network learned on"
         )
-    with default_dtype(torch.float32):
-        return Conversation(faces, separator or Separator(), LipPredictor(), device, report)
+    return Conversation(faces, separator or Separator(), LipPredictor(), device, report)

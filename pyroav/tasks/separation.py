@@ -14,7 +14,7 @@ from pyroav.enhancer.recipe import Recipe
 from pyroav.errors import InputError
 from pyroav.media import Recording, Sound, save_as_source
 from pyroav.media.output import PathLike
-from pyroav.parts.coupled import seeded
+from pyroav.parts.coupled import default_dtype, seeded
 from pyroav.progress import progress_bar
 from pyroav.speakers.tracks import Tracks
 from pyroav.tasks.conversations import request_for, voice_tracks
@@ -133,7 +133,7 @@ def separate(
         require_fitted(model, "audio")
     where, sample = resolve_device(device), None if noise is None else noise_sample(None, noise)
     faces = [in_sync(face) for face in heard_and_seen(scene, progress=progress, **options)]
-    with seeded(seed), progress_bar("Separating", 2, progress) as report:
+    with seeded(seed), default_dtype(torch.float32), progress_bar("Separating", 2, progress) as report:
         talk = conversation_in(faces, where, lambda done: report(done, ""))
         known = talk.recognise([cast(Any, model.enrolled.evidence) for model in given])
         request = partial(request_for, recipe=recipe, sample=sample, device=where, report=lambda d: report(1 + d, ""))

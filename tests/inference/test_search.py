@@ -80,6 +80,18 @@ def test_annealing_keeps_clusters_that_are_plain_to_see():
     assert fit.census.state_use.tolist() == pytest.approx([40] * 6, abs=0.01)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_annealing_never_ends_under_plain_em(seed):
+    generator = torch.Generator().manual_seed(seed)
+    centres = 20 * torch.randn(20, 4, generator=generator)
+    data = {"x": centres.repeat(30, 1) + torch.randn(600, 4, generator=generator)}
+    plain, annealed = (
+        pav.fit(pav.Coupled(pav.Independent(20), x=pav.Features(4)), data, anneal=anneal, progress=False)
+        for anneal in (0, None)
+    )
+    assert annealed.bound > plain.bound - 0.02
+
+
 def test_a_fitted_model_or_a_quick_fit_is_not_annealed():
     model, data = pav.Coupled(pav.Independent(6), x=pav.Features(3)), clusters()[0]
     assert not pav.fit(model, data, passes=5, progress=False).search

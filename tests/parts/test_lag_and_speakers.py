@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import pyroav as pav
 from pyroav.parts.coupled import seeded
-from pyroav.tasks.locating import speaker_model
+from pyroav.tasks.main_speaker import speaker_model
 from pyroav.tasks.synchrony import lag_model
 
 

@@ -4,11 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 import pyroav as pav
 from pyroav.cli import run
 from pyroav.datasets import si_sdr
 from pyroav.media import save_video
+from pyroav.parts.coupled import default_dtype
 from pyroav.speakers import conversation
 
 RATE, SECONDS = 16_000, 8
@@ -109,6 +111,14 @@ def test_two_shots_of_one_person_are_joined_by_looks_and_voice(alone, monkeypatc
     assert list(found.tracks) == [*tracks, "background"]
 
 
+def test_the_recipe_counts_and_the_default_precision_does_not(at_once):
+    faces = [face.excerpt(0, 3) for face in at_once[0][::2]]
+    usual = pav.separate(faces).masks.masks
+    with default_dtype(torch.float64):
+        torch.testing.assert_close(pav.separate(faces).masks.masks, usual, atol=1e-3, rtol=0)
+    assert (pav.separate(faces, recipe=pav.Recipe(steps=1)).masks.masks - usual).abs().max() > 0.01
+
+
 def test_a_long_conversation_is_inferred_across_its_windows(at_once, monkeypatch):
     for name in ("pyroav.enhancer.analysis", "pyroav.speakers.conversation"):
         monkeypatch.setattr(f"{name}.LONGEST_WHOLE_FRAMES", 300)
@@ -126,6 +136,9 @@ def test_a_long_conversation_is_inferred_across_its_windows(at_once, monkeypatch
         (lambda faces: pav.separate(faces[0].with_mouths(None)), "has no picture"),
         (lambda faces: pav.enhance(None, faces, face=4), "no face 4; 3 were found"),
         (lambda faces: pav.enhance(None, faces, face=1, use="audio"), "needs the picture"),
+        (lambda faces: pav.enhance(None, faces, face=1, alpha=1), "needs the picture"),
+        (lambda faces: pav.enhance(None, faces, use="video"), "one must be chosen"),
+        (lambda faces: pav.enhance(None, [faces[0], faces[2].with_mouths(None)]), "has no picture"),
     ],
 )
 def test_what_cannot_be_done_is_refused(at_once, call, message):
