@@ -52,7 +52,7 @@ def conversation_in(
     report: Callable[[float], None],
     separator: Any = None,
 ) -> Conversation:
-    """The faces must be in sync, and the default precision single for as long as it is used. It draws from torch's generator."""
+    """Of faces in sync. Make and use it with single precision as the default. It draws from torch's generator."""
     if faces[0].front_end != FRONT_END:
         raise InputError(
             f"{faces[0].name}: telling voices apart needs the default FrontEnd, which the network learned on"

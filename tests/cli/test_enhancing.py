@@ -43,7 +43,7 @@ def test_each_file_is_let_go_and_ctrl_c_stops_them_all(pyroav, capsys, monkeypat
 
     def failing(model, recording, **options):
         assert not any(one() for one in earlier)
-        earlier.append(weakref.ref(recording))
+        earlier.append(weakref.ref(recording[0]))
         if failures[len(earlier) - 1]:
             raise type(failures[len(earlier) - 1])
         return enhance(model, recording, **options)
@@ -67,7 +67,7 @@ def test_the_options_reach_the_call(pyroav, monkeypatch, module, line):
     )
     options = "--audio noise.wav --track 1 --cache crops --fast --seed 7 --device cpu --end 1"
     assert pyroav(f"{line} noisy.mkv -m paper.safetensors {options}") == 0
-    (((_, recording), named),) = calls
+    (((_, (recording,)), named),) = calls
     assert (named["recipe"], named["seed"], named["device"]) == (Recipe.fast(), 7, "cpu")
     np.testing.assert_array_equal(recording.waveform, pav.load("noise.wav", end=1).waveform)
     assert recording.track == 1 and len(names("crops")) == 1

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from pyroav import SyntheticTalker
 from pyroav.errors import InputError
-from pyroav.media import Mouths, joined, likeness, load, load_faces, save_video
+from pyroav.media import Mouths, Recording, joined, likeness, load, load_faces, save_video
 from pyroav.media.vision import appearance
 
 SHOT = 40  # pictures
@@ -81,7 +81,8 @@ def test_a_portrait_shows_the_face_in_its_own_colours(fixed, tmp_path):
     blue, _, red = cv2.imread(tmp_path / "face.png").mean((0, 1))
     assert red > 1.4 * blue
     if not fixed:
-        assert load(tmp_path / "face.png").mouths.face_boxes[0, 2] > 100
+        shown = cv2.imread(tmp_path / "face.png")[None, ..., ::-1].copy()
+        assert Recording.from_arrays(video=shown, mouth="auto").mouths.face_boxes[0, 2] > 100
 
 
 def test_a_portrait_needs_a_face_and_a_file(clapper, tmp_path):

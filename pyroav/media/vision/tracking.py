@@ -15,7 +15,7 @@ import numpy as np
 from scipy.ndimage import median_filter
 
 from pyroav.media.front_end import FrontEnd
-from pyroav.media.vision.faces import Detector, Face, View
+from pyroav.media.vision.faces import SIZE_RATIO, Detector, Face, View
 from pyroav.media.vision.picture import Picture
 from pyroav.media.vision.template import Template
 from pyroav.paging import Spool
@@ -31,6 +31,7 @@ TURNED_SECONDS = 0.6  # without a frontal report, after which the face may have 
 UNCONFIRMED_SECONDS = 4.0
 AVERAGING_SECONDS = 20.0
 SMOOTHING_FRAMES = 9
+_DITHER_STEPS, _DITHER_WIDTHS = (0.8192, 0.6710, 0.5497), 0.08  # a low-discrepancy sequence, and its reach
 PATCH_ZOOM = 2
 PATCH_EXTENT = 1.4
 
@@ -47,6 +48,12 @@ class _Waiting(NamedTuple):
     time: float
     pose: Face
     patch: Picture
+
+
+def _dithered(face: Face, count: int) -> Face:
+    """Moved by part of the cascade's steps in place and size, so that a still face's errors average out too."""
+    right, down, larger = (count * step % 1 - 0.5 for step in _DITHER_STEPS)
+    return Face(face.at(_DITHER_WIDTHS * complex(right, down)), face.axis * SIZE_RATIO**larger)
 
 
 class FaceTrack:
@@ -84,10 +91,11 @@ class FaceTrack:
 
     def _measure(self, time: float, picture: Picture) -> bool:
         """Add the detector's report, if it sees the face. A profile is less precise, and so a last resort."""
-        if sighting := self.detector.measure(picture, self.face):
+        expected = _dithered(self.face, len(self.hits))
+        if sighting := self.detector.measure(picture, expected):
             self.seen_frontal = time
         elif time - self.seen_frontal > TURNED_SECONDS:
-            sighting = self.detector.measure(picture, self.face, [View.LEFT, View.RIGHT])
+            sighting = self.detector.measure(picture, expected, [View.LEFT, View.RIGHT])
         self.hits.append(sighting.hits if sighting else 0)
         if sighting:
             face = sighting.face
