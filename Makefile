@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/pyroav demo --overwrite
 
 test: .venv/installed
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 -m 'not manual'
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile -m 'not manual'
 
 lint: .venv/installed
 	$(BIN)/ruff check

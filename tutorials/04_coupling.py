@@ -169,7 +169,7 @@ verdict = "better alone than" if alone > together else "worse alone than"
 verdict = "about as well alone as" if abs(alone - together) < 3 else verdict
 print(f"They detect speech {verdict} with the sound at full weight: {alone:.0f}% against {together:.0f}%.")
 
-for condition, weights in {"av": "full weight", "default": "the library's weights"}.items():
+for condition, weights in {"av": "full weight", "model": "the library's weights"}.items():
     lead = means(condition) - np.maximum(means("video"), means("audio"))
     where = ", ".join(f"{snr:g} dB" for snr, x in zip(snrs, lead, strict=True) if x > 0.2) or "no SNR"
     print(f"At {weights}, both streams beat each one alone by over 0.2 dB at: {where}.")

@@ -21,6 +21,7 @@ from pyroav.parts.part import Parameter, Prior, Statistics
 OWNERS = ((0, 1), (1, 0), (0, 1), (1, 0))  # of the two outputs, in each state; the last two have just swapped
 Belief = Float[Tensor, "steps states"]
 SWAP = 0.12  # the chance on a step that the outputs change places
+ANY_MOVE = 1e-9  # with none ruled out, forward-backward can work outside logarithms, which is many times faster
 _OTHER_VARIANCE = 1.0
 _CONTINUITY_RATES = (5.0, 15.0)  # without and with a swap
 
@@ -168,4 +169,4 @@ def assignment_model() -> Coupled:
     rates = torch.tensor([[1 - SWAP, 0, 0, SWAP], [0, 1 - SWAP, SWAP, 0]]).repeat(2, 1)
     streams = {"sounding": Talkativeness(0.2), "lips": LipAgreement(0.15)}
     voice, continuity = Embeddings(torch.tensor(OWNERS), 1.3), Continuity(torch.arange(len(OWNERS)) >= 2)
-    return Coupled(FixedChain(rates), continuity=continuity, voice=voice, **streams).float()
+    return Coupled(FixedChain(rates + ANY_MOVE), continuity=continuity, voice=voice, **streams).float()

@@ -6,14 +6,13 @@ import torch
 from jaxtyping import Bool, Int
 from torch import Tensor
 
-from pyroav.enhancer.voice_tracks import SWAP
+from pyroav.enhancer.voice_tracks import ANY_MOVE, SWAP
 from pyroav.parts.fixed_chains import FixedChain
 
 State = tuple[int, int, bool]  # each output's voice, and whether the outputs have just been rearranged
 
 # Rates on a step, against 1 for no change.
 _HANDS_OVER, _INTERRUPTED, _OVERLAP_ENDS = 0.004, 0.002, 0.01
-_ANYTHING = 1e-9  # with no move ruled out, forward-backward can work outside logarithms
 _THIRD_VOICE = 0.2  # the separator holds two of three voices, and changes its choice with every few syllables
 
 
@@ -42,7 +41,7 @@ class Floor(FixedChain):
     def __init__(self, voices: int) -> None:
         states = [(voice, voice, False) for voice in range(voices)]
         states += [(*pair, rearranged) for pair in permutations(range(voices), 2) for rearranged in (False, True)]
-        super().__init__(torch.tensor([[_rate(before, after) for after in states] for before in states]) + _ANYTHING)
+        super().__init__(torch.tensor([[_rate(before, after) for after in states] for before in states]) + ANY_MOVE)
         self.voices = voices
         self.register_buffer("owners", torch.tensor([state[:2] for state in states]), persistent=False)
         self.register_buffer("rearranged", torch.tensor([state[2] for state in states]), persistent=False)

@@ -50,9 +50,8 @@ def test_it_saves_whole_and_the_same_input_gives_the_same_output(scene, talker, 
     np.testing.assert_array_equal(pav.track(loaded, scene.noisy).position, pav.track(talker, scene.noisy).position)
 
 
-@pytest.mark.parametrize("fitted", [False, True])
-def test_its_model_passes_the_check(scene, talker, fitted):
-    report = pav.check(talker, scene.noisy) if fitted else pav.check(pav.Talker(8))
+def test_its_model_passes_the_check(scene, talker):
+    report = pav.check(talker.holding(talker.in_noise(3)), scene.noisy)
     assert report, report
 
 

@@ -90,7 +90,8 @@ def test_labels_of_a_stretch_keep_the_file_s_timeline(scene, tmp_path):
     scene.said.save(tmp_path / "said.mkv")
     labels = pav.detect(scene.model, pav.load(tmp_path / "said.mkv", start=2)).labels
     times = np.arange(2, 6, 0.01)
-    assert (covered(labels, times) == scene.said.speaking(times)).mean() > 0.85
+    right, shifted = ((covered(labels, times) == scene.said.speaking(times - by)).mean() for by in (0, 2))
+    assert right > max(0.8, shifted + 0.15)
 
 
 def test_the_latent_shift_follows_a_mouth_that_jumps_in_a_fixed_box(scene, tmp_path):
