@@ -58,9 +58,11 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("natural", type=Path)
     parser.add_argument("tables", nargs="*", default=["race", "search"])
+    parser.add_argument("--talkers", nargs="+", default=["s1", "s4", "address", "desk", "podium"])
     given = parser.parse_args()
-    folders = [given.data / "talkers" / name for name in ("s1", "s4")]
-    folders += [given.natural / "talkers" / name for name in ("address", "desk", "podium")]
+    folders = [
+        next(f for root in (given.data, given.natural) for f in root.glob(f"talkers/{n}")) for n in given.talkers
+    ]
     takes = {folder.name: enrolment(pav.preset("paper"), folder / "enrol-01.mkv") for folder in folders}
     for table in given.tables:
         {"race": race, "search": search}[table](takes)

@@ -25,7 +25,8 @@ MOST_VOICES = 8
 _EM_PASSES, _CLUSTERINGS = 5, 2
 _SOUND = ("voice", "overlap", "continuity")
 _UNSEEN_NATS, _UNSEEN_NATS_A_STEP = 3.0, 0.1  # how much better an unseen voice must explain the sound
-_CROWD_NATS_A_STEP = 0.08  # of overlap, for a third face's voice, which the separator seldom holds alone
+_ALIKE_NATS = 6.0  # and how much better a face whose voice is just like another's
+_CROWD_NATS_A_STEP = 0.12  # of overlap, for a third face's voice, which the separator seldom holds alone
 Means = Float[Tensor, "voices dimensions"]
 
 
@@ -39,22 +40,26 @@ class Casting(NamedTuple):
     @property
     def owners(self) -> Float[Tensor, "steps outputs voices"]:
         """The probability that each output is each voice's."""
-        return torch.tensordot(self.posterior.probs["state"], self.posterior.model.voice.ownership, 1)
+        return torch.tensordot(
+            self.posterior.probs["state"], torch.eye(len(self.cast))[self.posterior.model.state.owners], 1
+        )
 
     @property
     def means(self) -> Means:
-        return self.posterior.model.voice.mean.detach()
+        return self.posterior.model.voice.mean.detach().expand(len(self.cast), -1)
 
     @property
     def voices(self) -> VoiceEvidence:
-        sums = self.posterior.model.voice.statistics(self.posterior.data.values["voice"], self.posterior.probs["state"])
-        return VoiceEvidence(sums["total"], sums["precision"])
+        observed = self.posterior.data.values["voice"]
+        weights = self.owners * observed[..., :1]
+        return VoiceEvidence(torch.einsum("tov,tod->vd", weights, observed[..., 1:]), weights.sum((0, 1)))
 
 
 def fitted(
     cast: Cast, means: Means, data: Frames, faces: int, known: Mapping[int, VoiceEvidence] | None = None
 ) -> Casting:
-    model = conversation_model(cast, faces)
+    """By EM from these `means`. If there is only one, all the voices share it."""
+    model = conversation_model(cast, faces, alike=len(means) == 1)
     for voice, enrolled in (known or {}).items():
         model.voice.known_total[voice], model.voice.known_precision[voice] = enrolled.discounted()
     model.voice.mean = means
@@ -64,12 +69,14 @@ def fitted(
         posterior = posterior.refined()
     found = Casting(cast, posterior, 0.0)
     # Laplace's method, which is exact here: the volume that each voice's embedding could take, about its mode.
-    volume = DIMENSIONS / 2 * (2 * math.pi / (1 + model.voice.weight * found.voices.precision)).log().sum()
+    precision = found.voices.precision.view(len(means), -1).sum(1)
+    volume = DIMENSIONS / 2 * (2 * math.pi / (1 + model.voice.weight * precision)).log().sum()
     evidence = em.objective(posterior) * len(data) + float(volume)
     if "shown" in data.values:
         unseen = [face is None for face in cast]
         steps = float(found.owners[..., unseen].sum((1, 2)).clamp_max(1).sum())
         evidence -= _UNSEEN_NATS * sum(unseen) + _UNSEEN_NATS_A_STEP * steps
+        evidence -= _ALIKE_NATS * (len(cast) - len(means))
         overlapped = float(posterior.probs["state"][:, len(cast) :].sum())
         evidence += _CROWD_NATS_A_STEP * overlapped * (len(cast) - sum(unseen) > 2)
     return found._replace(evidence=evidence)
@@ -119,7 +126,7 @@ def cast_of(data: Frames) -> Casting:
         if len(max(tried, key=lambda one: one.evidence).cast) < voices - 1:
             break
     if faces <= MOST_VOICES:  # voices that are much alike may be told apart by the lips alone
-        tried.append(fitted(list(range(faces)), torch.zeros(faces, DIMENSIONS), data, faces))
+        tried += [fitted(list(range(faces)), torch.zeros(count, DIMENSIONS), data, faces) for count in {1, faces}]
     best = max(tried, key=lambda one: one.evidence)
     return max([best, *_neighbours(best, data, tables)], key=lambda one: one.evidence)
 
@@ -127,7 +134,7 @@ def cast_of(data: Frames) -> Casting:
 def knowing(found: Casting, known: Mapping[int, VoiceEvidence]) -> Casting:
     """Fitted again, with enrolments as the priors of these voices."""
     data = found.posterior.data
-    return fitted(found.cast, found.means, data, data.values["shown"].shape[1], known)
+    return fitted(found.cast, found.means, data, data.values["shown"].shape[1], known) if known else found
 
 
 def _neighbours(found: Casting, data: Frames, tables: Tensor) -> Iterator[Casting]:

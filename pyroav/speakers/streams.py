@@ -126,10 +126,13 @@ FACE_CUES = {
 }
 
 
-def conversation_model(cast: Cast, faces: int) -> Coupled:
-    """For these voices among so many faces. Weights under one allow for steps that repeat each other."""
+def conversation_model(cast: Cast, faces: int, alike: bool = False) -> Coupled:
+    """For these voices among so many faces. Weights under one allow for steps that repeat each other.
+
+    Voices that are `alike` share one embedding, so that only the faces tell them apart.
+    """
     floor = Floor(len(cast))
     views = floor.views @ torch.tensor([[int(face == own) for face in range(faces)] for own in cast])
     cues = {name: kind(views, weight) for name, (kind, weight) in FACE_CUES.items()}
-    voice, continuity = Embeddings(floor.owners, 1.3), Continuity(floor.rearranged)
-    return Coupled(floor, voice=voice, overlap=Overlap(floor, 0.3), continuity=continuity, **cues).float()
+    voice, continuity = Embeddings(floor.owners * (not alike), 1.0), Continuity(floor.rearranged)
+    return Coupled(floor, voice=voice, overlap=Overlap(floor, 0.5), continuity=continuity, **cues).float()

@@ -30,6 +30,13 @@ def test_the_face_that_is_heard_is_found_while_both_move(talkers, late_samples):
     assert all(turn.start < turn.end <= after.start + 0.4 for turn, after in itertools.pairwise(found.turns))
 
 
+def test_the_lips_tell_apart_two_faces_with_one_voice():
+    faces = [pav.SyntheticTalker().speak(12, seed=seed).recording() for seed in (1, 2)]
+    samples = np.choose(np.arange(12 * 16_000) // 48_000 % 2, [face.waveform for face in faces])
+    found = pav.locate([face.with_sound(pav.Sound(samples, 16_000)) for face in faces])
+    assert (found.speaking == 1 + faces[0].times // 3 % 2)[found.speaking > 0].mean() > 0.9
+
+
 def test_a_portrait_does_not_talk(talkers):
     face = talkers[1][0]
     portrait = face.with_mouths(replace(face.mouths, crops=np.repeat(face.mouths.crops[:1], 300, axis=0)))
