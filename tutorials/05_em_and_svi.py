@@ -132,8 +132,8 @@ print("Annealing freed frames and raised the bound, as predicted." if freed else
 print(f"The best optimum was found by: {best}.")
 
 # %% [markdown]
-# The thin line is the annealing, during which the bound may fall. The noise of SVI's minibatches shakes frames loose in
-# a similar way, but slowly. `pav.fit` anneals a new model by default.
+# The thin line is the annealing, during which the bound may fall.
+# `pav.fit` anneals a new model by default.
 #
 # ## Does it reach the ear?
 #
@@ -149,9 +149,7 @@ for name, fit in fits.items():
 
 spread = max(scores.values()) - min(scores.values())
 print(f"They lie within {spread:.1f} dB, which is", "too little to hear." if spread < 1 else "enough to hear.")
-print(
-    f"The derivation bought time: annealed EM took {fits['EM, annealed'].seconds / fits['SVI'].seconds:.0%} of SVI's."
-)
+print(f"Annealed EM took {fits['EM, annealed'].seconds / fits['SVI'].seconds:.0%} of the time of SVI.")
 
 # %% [markdown]
 # So the derivation buys speed, a bound that never falls once cold, and no learning rate. SVI buys freedom: priors, and

@@ -175,21 +175,26 @@ class Speech(Stream):
         """`calibrate`, given how much each state is used, and the power of frames where the talker seems silent."""
         heard, speech = power(observed).mean(0), use @ self.variance
         self.set_floor("noise_variance", _FLOOR * _level(heard))
-        noise = self._start_noise(pauses, sample)
+        noise = self._start_noise(pauses, sample, heard.sum())
         squared_gain = heard.sum() / speech.sum()
         for _ in range(_GAIN_STEPS):  # the multiplicative update for the Kullback-Leibler divergence
             squared_gain *= (heard * speech / (squared_gain * speech + noise).clamp_min(1e-30)).sum() / speech.sum()
         self.gain = squared_gain.sqrt()
 
-    def _start_noise(self, pauses: Float[Tensor, "frames bins"], sample: Spectrum | None) -> Float[Tensor, " bins"]:
-        """Set the noise, and return its mean power."""
+    def _start_noise(
+        self, pauses: Float[Tensor, "frames bins"], sample: Spectrum | None, heard: Tensor
+    ) -> Float[Tensor, " bins"]:
+        """Set the noise, and return its mean power. `heard` is the mean power of a frame of the recording."""
         level = pauses.sum(1)
         noise = pauses[level <= level.quantile(0.9)].mean(0)  # the loudest are speech that slipped in
         if sample is not None:
             # A sample that was recorded or saved at quite another level keeps its colour and takes the pauses' level.
-            given = power(sample)
-            ratio = level.quantile(0.75) / given.sum(1).quantile(0.75)
-            noise = given.mean(0) * (1 if 1 / 8 < ratio < 8 or ratio.isinf() else ratio)
+            given, usual = power(sample), level.quantile(0.75)
+            levels = given.sum(1)
+            ratio = usual / levels.quantile(0.75)
+            # A rival may pause when the talker does. Those pauses are as quiet as the sample's own.
+            paused_too = ratio < 1 and usual > levels.quantile(0.1) / 8 and levels.mean() < 2 * heard
+            noise = given.mean(0) * (1 if 1 / 8 < ratio < 8 or ratio.isinf() or paused_too else ratio)
         self.noise_variance = noise
         return noise if self.learns("noise_variance") else self.noise_variance
 

@@ -179,7 +179,9 @@ class SpeechInNoise(Speech):
         if not self.variables:
             self.noise_state.update({"counts": statistics["noise_counts"] / self._temper})
 
-    def _start_noise(self, pauses: Float[Tensor, "frames bins"], sample: Spectrum | None) -> Float[Tensor, " bins"]:
+    def _start_noise(
+        self, pauses: Float[Tensor, "frames bins"], sample: Spectrum | None, heard: Tensor
+    ) -> Float[Tensor, " bins"]:
         if not self.learns("noise_variance"):
             return self.noise_variance.mean(0)
         if sample is not None:  # brought to the pauses' level, so that its own cannot mislead

@@ -45,6 +45,14 @@ def test_the_level_does_not_matter(scene, factor, with_sample):
     )
 
 
+def test_a_sample_keeps_its_level_when_the_rival_pauses_with_the_talker():
+    audio = pav.Coupled(pav.Independent(1), audio=pav.Speech(bins=4)).audio
+    level = torch.tensor([1.0] * 60 + [0.01] * 40)[:, None]
+    sample = level * torch.ones(100, 4, dtype=torch.complex64)
+    audio.calibrate(2 * sample, torch.ones(100, 1), sample)
+    torch.testing.assert_close(audio.noise_variance, level.square().mean().expand(4))
+
+
 @pytest.mark.parametrize("factor", [0.01, 100])
 def test_a_noise_sample_saved_at_another_level_still_helps(scene, factor):
     assert (
