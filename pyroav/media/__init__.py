@@ -10,7 +10,7 @@ from pyroav.media.rendering import save_video
 from pyroav.media.sound import Sound
 from pyroav.media.spectra import istft, stft
 from pyroav.media.vision.mouths import MouthChoice, Mouths, parse_mouth
-from pyroav.media.vision.people import joined, likeness
+from pyroav.media.vision.people import likeness
 
 __all__ = [
     "AUDIO_SUFFIXES",
@@ -24,7 +24,6 @@ __all__ = [
     "check_output",
     "check_picture_output",
     "istft",
-    "joined",
     "likeness",
     "load",
     "load_faces",

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from pyroav import SyntheticTalker
 from pyroav.errors import InputError
-from pyroav.media import Mouths, Recording, joined, likeness, load, load_faces, save_video
+from pyroav.media import Mouths, Recording, likeness, load, load_faces, save_video
 from pyroav.media.vision import appearance
 
 SHOT = 40  # pictures
@@ -57,10 +57,10 @@ def test_a_long_absence_takes_no_room_and_shows_no_lips(cast):
 
 
 def test_load_gives_lips_throughout_from_the_same_people(film, cast):
-    largest, both = load(film).mouths, joined(*(one.mouths for one in cast))
+    largest = load(film).mouths
     assert largest.found.all()
-    for name in ("crops", "times", "boxes", "found"):
-        np.testing.assert_array_equal(getattr(both, name), getattr(largest, name))
+    for mouths in (one.mouths[one.mouths.found] for one in cast):
+        np.testing.assert_array_equal(largest.crops[largest.nearest(mouths.times)[0]], mouths.crops)
 
 
 def test_looks_and_portraits_survive_the_cache_slicing_and_a_delay(film, cast, tmp_path):
@@ -109,13 +109,9 @@ def marked(owners, owner):
 
 
 @given(st.lists(st.integers(0, 2), max_size=30), st.floats(-1, 1))
-def test_joining_takes_each_picture_from_whoever_is_in_it(owners, delay):
+def test_faces_that_take_turns_may_be_one_whatever_their_delays(owners, delay):
     owners = np.array([1, 1, 1, *owners, 2, 2, 2])
     first, second = marked(owners, 1)[:-2], marked(owners, 2)[2:].delayed(delay)
-    whole = joined(first, second)
-    np.testing.assert_allclose(whole.times, np.arange(len(owners)) / 25, atol=1e-9)
-    np.testing.assert_array_equal(whole.crops.ravel(), (np.arange(len(owners)) + 1) * (owners > 0))
-    np.testing.assert_array_equal(whole.boxes[whole.found, 0], np.flatnonzero(owners))
     assert likeness(first, second) == 0
 
 
@@ -123,5 +119,3 @@ def test_faces_on_screen_together_are_never_one():
     first = marked([1, 1, 0, 0], 1)
     second = replace(first, found=np.array([False, True, True, True])).delayed(0.5)
     assert likeness(first, second) == -np.inf
-    with pytest.raises(InputError, match="on screen together"):
-        joined(first, second)

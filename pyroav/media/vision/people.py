@@ -1,20 +1,18 @@
 """Sorting tracks into people, by their looks and places. A wrong merge cannot be undone, so doubt keeps them apart."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Float, Float32
 from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
 
-from pyroav.errors import InputError
 from pyroav.media.vision.appearance import log_odds
 from pyroav.media.vision.crowd import Track
 from pyroav.media.vision.identity import Portrait
-from pyroav.media.vision.mouths import Mouths, held_boxes
+from pyroav.media.vision.mouths import Mouths
 from pyroav.media.vision.tracking import LIP_BOX_WIDTH, Crop
-from pyroav.paging import allocate, pieces
 
 Shots = Float32[np.ndarray, "shots features"]  # each row: its pictures, the lip box's x, y and width, and a look
 
@@ -108,39 +106,13 @@ def likeness(a: Mouths, b: Mouths) -> float:
     return 0.0 if a.shots is None or b.shots is None else _log_odds(a.shots, b.shots)
 
 
-def joined(a: Mouths, b: Mouths) -> Mouths:
-    """Two faces of one video as one person, with the delay of `a`.
-
-    Raises:
-        InputError: if they are ever on screen together.
-    """
-    if _are_seen_together(a, b):
-        raise InputError("two faces that are on screen together cannot be joined into one person")
-    b = _timed_like(b, a)
-    from_b = b.found | ~_shares_picture(b, a.times, a.interval)
-    from_a = a.found | ~_shares_picture(a, b.times[b.found], a.interval)
-    times = np.concatenate([a.times[from_a], b.times[from_b]])
-    order = np.argsort(times, kind="stable")
-    crops = allocate((len(times), *a.crops.shape[1:]), np.uint8)
-    for face, kept, places in zip((a, b), (from_a, from_b), np.split(np.argsort(order), [from_a.sum()]), strict=True):
-        rows = np.flatnonzero(kept)
-        for piece in pieces(len(rows)):
-            crops[places[piece]] = face.crops[rows[piece]]
-    found = np.concatenate([a.found[from_a], b.found[from_b]])[order]
-    boxes = held_boxes(times[order], np.concatenate([a.boxes[from_a], b.boxes[from_b]])[order], found)
-    shots = [face.shots for face in (a, b) if face.shots is not None]
-    portrait = max((face.portrait for face in (a, b) if face.portrait is not None), key=tuple, default=None)
-    whole = replace(a, crops=crops, times=times[order], boxes=boxes, found=found)
-    return replace(whole, shots=_longest(*shots) if shots else None, portrait=portrait)
-
-
 def _shares_picture(face: Mouths, times: Float[np.ndarray, " n"], interval: float) -> np.ndarray:
     """Whether each of the face's pictures is at one of these times, which are in order."""
     return np.searchsorted(times, face.times - interval / 2) < np.searchsorted(times, face.times + interval / 2)
 
 
 def _are_seen_together(a: Mouths, b: Mouths) -> bool:
-    shared = _shares_picture(a, _timed_like(b, a).times[b.found], min(a.interval, b.interval))
+    shared = _shares_picture(a, a.pace * b.file_times[b.found] + a.delay, min(a.interval, b.interval))
     return bool((shared & a.found).any())
 
 
@@ -156,8 +128,3 @@ def _log_odds(first: Shots, second: Shots) -> float:
 def _longest(*shots: Shots) -> Shots:
     rows = np.vstack(shots)
     return rows[np.argsort(-rows[:, 0], kind="stable")[:MOST_SHOTS]]
-
-
-def _timed_like(mouths: Mouths, other: Mouths) -> Mouths:
-    """With the other's correction for offset and drift in place of its own."""
-    return replace(mouths, times=other.pace * mouths.file_times + other.delay, delay=other.delay, pace=other.pace)
