@@ -35,6 +35,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 def timed(*command):
     """Seconds and peak gigabytes."""
+    command += ("--overwrite",) * (command[:3] == PYROAV)
     began = time.perf_counter()
     peak = subprocess.check_output([sys.executable, "-S", "-c", MEASURE, *map(str, command)])
     return time.perf_counter() - began, int(peak) * (1 if sys.platform == "darwin" else 1024) / 1e9

@@ -180,7 +180,12 @@ class Recording:
         if mouths is not None:
             # With sound, the last frame may lie a hop past the end. Without it, the last picture marks the end.
             last_time = end - mouths.interval if sound is None else end + NEAR_SECONDS
+            slack = 5 * max(
+                NEAR_SECONDS, mouths.interval
+            )  # of several people, each keeps only the pictures near theirs
             low, high = mouths.nearest(np.array([start, max(start, last_time)]))[0]
+            if sound is None and np.abs(mouths.times[[low, high]] - [start, last_time]).max() > slack:
+                raise InputError(f"{self.name}: has no sound, and this face is away at an end of that stretch")
             mouths = mouths[low : high + 1]
         part = replace(self, sound=sound, mouths=mouths, start=self.start + first / rate, is_excerpt=True)
         return part.with_input_rows(round(first / rate * self.front_end.frame_rate) + np.arange(part.frames))

@@ -73,6 +73,8 @@ def fitted(
     volume = DIMENSIONS / 2 * (2 * math.pi / (1 + model.voice.weight * precision)).log().sum()
     evidence = em.objective(posterior) * len(data) + float(volume)
     if "shown" in data.values:
+        if not all(face is None or data.values["shown"][:, face].any() for face in cast):
+            return found._replace(evidence=-math.inf)
         unseen = [face is None for face in cast]
         steps = float(found.owners[..., unseen].sum((1, 2)).clamp_max(1).sum())
         evidence -= _UNSEEN_NATS * sum(unseen) + _UNSEEN_NATS_A_STEP * steps
@@ -125,8 +127,9 @@ def cast_of(data: Frames) -> Casting:
             tried += [fitted(cast, anonymous.means, data, faces) for cast in _namings(face_scores(anonymous, tables))]
         if len(max(tried, key=lambda one: one.evidence).cast) < voices - 1:
             break
-    if faces <= MOST_VOICES:  # voices that are much alike may be told apart by the lips alone
-        tried += [fitted(list(range(faces)), torch.zeros(count, DIMENSIONS), data, faces) for count in {1, faces}]
+    shown = data.values["shown"].any(0).nonzero()[:, 0].tolist()
+    if 0 < len(shown) <= MOST_VOICES:  # voices that are much alike may be told apart by the lips alone
+        tried += [fitted(shown, torch.zeros(count, DIMENSIONS), data, faces) for count in {1, len(shown)}]
     best = max(tried, key=lambda one: one.evidence)
     return max([best, *_neighbours(best, data, tables)], key=lambda one: one.evidence)
 

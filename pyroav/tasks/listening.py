@@ -21,7 +21,7 @@ from pyroav.tasks.devices import resolve_device
 from pyroav.tasks.main_speaker import load_speaker, main_speaker
 from pyroav.tasks.microphones import differing_channels
 from pyroav.tasks.recordings import NO_FACE, Source, read, report_hidden, require_fitted, require_lips, require_sound
-from pyroav.tasks.scenes import Scene, check_face, faces_in
+from pyroav.tasks.scenes import Scene, check_face, faces_in, require_any_lips
 from pyroav.tasks.synchrony import in_sync
 
 USES = ("both", "audio", "video")
@@ -106,8 +106,8 @@ def recover(
     sample = None if noise is None else noise_sample(model, noise)
     two = differing_channels(faces[0].sound) is not None
     faces = faces if looks and watches(model, use) else faces[:1]
-    for one in faces if len(faces) > 1 else ():
-        require_lips(one)
+    if len(faces) > 1:
+        require_any_lips(faces)
     jointly = len(faces) > 1 and held.separates_voices and (face is None or bool(chosen["audio"]))
     if jointly and not chosen["audio"]:
         raise InputError(f"{faces[0].name}: has {len(faces)} faces, and without the sound to go by, one must be chosen")

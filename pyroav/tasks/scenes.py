@@ -1,5 +1,6 @@
 """Reading a scene with several faces, and finding the conversation in it."""
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -30,18 +31,26 @@ def faces_in(scene: Scene, front_end: FrontEnd | None = None, **options: Any) ->
 
 
 def heard_and_seen(scene: Scene, **options: Any) -> list[Recording]:
-    """`faces_in`, which must each have sound and lips."""
-    for face in (faces := faces_in(scene, **options)):
-        require_sound(face)
-        require_lips(face)
+    """`faces_in`, with sound and with lips."""
+    require_sound((faces := faces_in(scene, **options))[0])
+    require_any_lips(faces)
     return faces
+
+
+def require_any_lips(faces: Sequence[Recording]) -> None:
+    """Each needs a picture, though a person may not appear in the stretch that has sound."""
+    require_lips(max(faces, key=lambda face: math.inf if face.mouths is None else int(face.lips_visible.sum())))
+
+
+def is_shown(face: Recording) -> bool:
+    return face.mouths is not None and bool(face.mouths.found.any())
 
 
 def check_face(name: object, face: int, faces: Sequence[Recording] | None = None) -> None:
     """Refuse a face's number: at once if it is no number, and with the `faces` if there are too few."""
     if isinstance(face, bool) or not isinstance(face, int | np.integer) or face < 1:
         raise InputError(f"{name}: faces are counted from 1, left to right; there is no face {face!r}")
-    if faces is not None and face > (count := sum(bool(one.mouths and one.mouths.found.any()) for one in faces)):
+    if faces is not None and face > (count := len(faces) * any(map(is_shown, faces))):
         raise InputError(f"{name}: there is no face {face}; {count} {'was' if count == 1 else 'were'} found")
 
 

@@ -22,16 +22,16 @@ from pyroav.tasks.devices import resolve_device
 from pyroav.tasks.listening import noise_sample
 from pyroav.tasks.locating import Speakers
 from pyroav.tasks.recordings import Source, listed, require_fitted
-from pyroav.tasks.scenes import Scene, conversation_in, heard_and_seen
+from pyroav.tasks.scenes import Scene, conversation_in, heard_and_seen, is_shown
 from pyroav.tasks.synchrony import in_sync
 from pyroav.tasks.tables import check_sound_output, prepare_folder, suffix_for
 
 BACKGROUND, RTTM = "background", "speakers.rttm"
 
 
-def file_names(faces: Sequence[int], suffix: str, pictures: bool = True) -> list[str]:
+def file_names(faces: Sequence[int], suffix: str, pictured: Sequence[int] | None = None) -> list[str]:
     """What `Separated.save` writes for the faces with these numbers."""
-    portraits = [f"face-{face}.png" for face in faces if pictures]
+    portraits = [f"face-{face}.png" for face in (faces if pictured is None else pictured)]
     return [*(f"face-{face}{suffix}" for face in faces), BACKGROUND + suffix, *portraits, RTTM]
 
 
@@ -80,14 +80,19 @@ class Separated:
             InputError: if they cannot be written, or one would replace the input.
         """
         source = self.recording.source
-        names = file_names(list(self.voices), suffix_for(source, format), pictures=source is not None)
+        pictured = [face for face in self.voices if source and is_shown(self.speakers.faces[face - 1])]
+        names = file_names(list(self.voices), suffix_for(source, format), pictured)
         paths = prepare_folder(folder, names, self.recording.files)
         check_sound_output(paths[0], self.recording)
         for sound, path in zip(self.tracks.values(), paths, strict=False):
             save_as_source(self.recording, sound, path)
-        for face in self.voices if source else ():
+        for face in pictured:
             self.speakers.faces[face - 1].save_portrait(Path(folder, f"face-{face}.png"))
         self.speakers.save(paths[-1])
+        if others := sorted({*Path(folder).glob("face-[0-9]*")} - {*paths}):
+            logging.getLogger("pyroav").warning(
+                "%s: is left from an earlier run, and is no part of this one.", others[0]
+            )
         return paths
 
     def __str__(self) -> str:

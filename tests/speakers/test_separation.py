@@ -1,5 +1,6 @@
 """Conversations between synthetic talkers."""
 
+import csv
 from dataclasses import replace
 
 import numpy as np
@@ -117,6 +118,26 @@ def test_the_recipe_counts_and_the_default_precision_does_not(at_once):
     with default_dtype(torch.float64):
         torch.testing.assert_close(pav.separate(faces).masks.masks, usual, atol=1e-3, rtol=0)
     assert (pav.separate(faces, recipe=pav.Recipe(steps=1)).masks.masks - usual).abs().max() > 0.01
+
+
+def test_a_person_who_never_appears_gets_no_voice(at_once):
+    (first, _, second), voices = at_once
+    found = pav.separate([shown(first, lambda t: t < 0), second])
+    assert not found.tracks["face-1"].samples.any()
+    assert si_sdr(found.tracks["background"].samples[0], voices[0]) > 5
+    assert "off-screen" in found.speakers.rttm
+
+
+def test_a_benchmark_scores_the_face_that_goes_with_the_reference(said, tmp_path):
+    sounds = [one.sound.samples[:, : 5 * RATE] / 2 for one in said]
+    save_video(
+        tmp_path / "two.mkv", np.concatenate([one.video[:125] for one in said], 2), 25, pav.Sound(sum(sounds), RATE)
+    )
+    pav.Sound(sounds[0], RATE).save(tmp_path / "0.wav"), pav.Sound(sounds[1], RATE).save(tmp_path / "1.wav")
+    (tmp_path / "rows.csv").write_text("mixture,reference\ntwo.mkv,0.wav\ntwo.mkv,1.wav\n")
+    assert run(["benchmark", str(tmp_path / "rows.csv"), "-s", "unenrolled", "-o", str(tmp_path / "out")]) == 0
+    rows = list(csv.DictReader((tmp_path / "out/scores.csv").read_text(encoding="utf-8-sig").splitlines()))
+    assert [float(row["si_sdr"]) > 5 for row in rows if row["system"] == "unenrolled"] == [True, True]
 
 
 def test_a_long_conversation_is_inferred_across_its_windows(at_once, monkeypatch):

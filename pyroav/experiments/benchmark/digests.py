@@ -6,6 +6,7 @@ from importlib.metadata import version
 from modulefinder import ModuleFinder
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from pyroav.errors import InputError
@@ -35,7 +36,7 @@ def file_digest(path: Path) -> str:
 def media_digest(media: Media) -> str:
     if not isinstance(media, Recording):
         return file_digest(media)
-    seen = (media.mouths.crops, media.mouths.times, media.mouths.found) if media.mouths else ()
+    seen = (media.mouths.crops, media.mouths.times, media.mouths.found, media.mouths.tracked) if media.mouths else ()
     inputs = [part for name, value in media.inputs.items() for part in (name, np.asarray(value))]
     return digest(media.waveform, media.front_end, media.start, *seen, *inputs)
 
@@ -53,4 +54,5 @@ def software_digest() -> str:
     """Of pyroav's own code and weights, and the versions of the libraries that compute."""
     package = Path(__file__).parents[2]
     files = sorted(path for path in package.rglob("*") if path.suffix in (".py", ".safetensors"))
-    return digest(*map(file_digest, files), *map(version, ("av", "numpy", "pyro-ppl", "pystoi", "torch")))
+    libraries = "av", "numpy", "pyro-ppl", "pystoi", "scipy", "soxr", "torch"
+    return digest(*map(file_digest, files), *map(version, libraries), cv2.__version__)

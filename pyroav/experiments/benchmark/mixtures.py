@@ -14,8 +14,8 @@ from pyroav.experiments.benchmark.digests import digest, media_digest
 from pyroav.experiments.benchmark.manifest import Media, Row
 from pyroav.media import FrontEnd, MouthChoice, Recording, Sound
 from pyroav.tasks.listening import watches
-from pyroav.tasks.main_speaker import load_speaker
-from pyroav.tasks.recordings import read
+from pyroav.tasks.main_speaker import main_speaker
+from pyroav.tasks.scenes import faces_in
 from pyroav.tasks.synchrony import in_sync
 
 PEAK = 0.9  # so that a tool which works in 16 bits does not clip
@@ -71,14 +71,16 @@ class Mixer:
         """The noisy sound with the row's picture, as this model reads it."""
         row, front_end = mixture.row, (model and model.front_end) or FrontEnd()
         sound = row.mixture if row.video and isinstance(row.mixture, Path) else None
-        seen = self._picture(row.video or row.mixture, sound, front_end, video and watches(model), not row.mixture)
+        faces = self._picture(row.video or row.mixture, sound, front_end, video and watches(model), not row.mixture)
+        # Of several faces, the talker's is the one that goes with the reference.
+        seen = faces[main_speaker([face.with_sound(Sound(mixture.clean, RATE)) for face in faces])]
         return _labelled(replace(seen, sound=Sound(mixture.noisy, RATE), name=row.name), row)
 
     def enrolment_clips(self, row: Row, model: Model) -> list[Recording]:
         """The row's enrolment, as this model reads it."""
         front_end = model.front_end or FrontEnd()
         clips = (self._read_picture(clip, None, front_end, watches(model), False) for clip in self.enrolled_on(row))
-        return [_labelled(clip, row) for clip in clips]
+        return [_labelled(faces[main_speaker(faces)], row) for faces in clips]
 
     def enrolled_on(self, row: Row) -> list[Media]:
         """The clips of the row's enrolment, which must not hold the speech that the row tests."""
@@ -92,10 +94,9 @@ class Mixer:
 
     def _read_picture(
         self, source: Media, sound: Path | None, front_end: FrontEnd, video: bool, sync: bool
-    ) -> Recording:
-        if isinstance(source, Path):
-            source = load_speaker(source, front_end=front_end, mouth=self.mouth, video=video, audio=sound)
-        return in_sync(read(None, source)) if sync else read(None, source)  # an offset can hide in a mixture
+    ) -> list[Recording]:
+        faces = faces_in(source, front_end, mouth=self.mouth, video=video, audio=sound)
+        return [in_sync(face) for face in faces] if sync else faces  # an offset can hide in a mixture
 
 
 def _labelled(recording: Recording, row: Row) -> Recording:
