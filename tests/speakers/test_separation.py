@@ -134,7 +134,7 @@ def test_a_benchmark_scores_the_face_that_goes_with_the_reference(said, tmp_path
         tmp_path / "two.mkv", np.concatenate([one.video[:125] for one in said], 2), 25, pav.Sound(sum(sounds), RATE)
     )
     pav.Sound(sounds[0], RATE).save(tmp_path / "0.wav"), pav.Sound(sounds[1], RATE).save(tmp_path / "1.wav")
-    (tmp_path / "rows.csv").write_text("mixture,reference\ntwo.mkv,0.wav\ntwo.mkv,1.wav\n")
+    (tmp_path / "rows.csv").write_text("name,mixture,reference\na,two.mkv,0.wav\nb,two.mkv,1.wav\n")
     assert run(["benchmark", str(tmp_path / "rows.csv"), "-s", "unenrolled", "-o", str(tmp_path / "out")]) == 0
     rows = list(csv.DictReader((tmp_path / "out/scores.csv").read_text(encoding="utf-8-sig").splitlines()))
     assert [float(row["si_sdr"]) > 5 for row in rows if row["system"] == "unenrolled"] == [True, True]
